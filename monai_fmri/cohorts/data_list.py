@@ -1,0 +1,157 @@
+"""Runs listed by hand: a MONAI data-list JSON, or a TSV or CSV with a row per run."""
+
+import glob
+import os
+from pathlib import Path
+from typing import Any
+
+from monai_fmri.cohorts.participants import ID_COLUMNS, Participants, subject_id
+from monai_fmri.cohorts.records import Cohort, Entry, Listing
+from monai_fmri.cohorts.selection import Selection
+from monai_fmri.cohorts.sidecars import frame_timing, seconds
+from monai_fmri.cohorts.tables import NO_LABEL, plain_name, read_table
+from monai_fmri.errors import InputError, Problems
+from monai_fmri.files import check_format, read_json, write_json
+from monai_fmri.images.headers import numeric_order
+
+FORMAT_VERSION = 1
+SECTIONS = ("training", "validation", "test")
+TEXT_FIELDS = ("session", "task", "space")
+TIME_FIELDS = ("repetition_time", "start_time")
+FILE_FIELDS = ("image", "events", "other_events", "confounds", "brain_mask")
+FIELDS = ("subject", "run", *FILE_FIELDS, *TEXT_FIELDS, *TIME_FIELDS, "run_name")
+CLASS_COLUMN = "events_"
+
+
+def read_data_list(path: Path, root: Path, selection: Selection, problems: Problems) -> Listing:
+    listing = Listing([], Participants(path))
+    if path.suffix.lower() == ".json":
+        content = read_json(path)
+        check_format(path, content, FORMAT_VERSION)
+        listing.name = content.get("name")
+        items = [
+            (f"{path}, {section} item {number}", item, section)
+            for section in SECTIONS
+            for number, item in enumerate(content.get(section) or [], 1)
+        ]
+    else:
+        items = _table_items(path)
+    if not items:
+        raise InputError(f'{path}: lists no runs. A JSON data list holds them under "training".')
+    is_split = any(section == "test" for _, _, section in items)
+    for where, item, section in items:
+        with problems.collect():
+            entry = _entry(item, root, where)
+            entry.split = section if is_split else None
+            listing.entries.append(entry)
+            for column, value in item.items():
+                if column not in FIELDS:
+                    listing.participants.add(entry.subject, column, "" if value is None else str(value))
+    listing.entries = selection.chosen(listing.entries, lambda entry: (entry.task, entry.session))
+    return listing
+
+
+def _table_items(path: Path) -> list[tuple[str, Any, str]]:
+    table = read_table(path, ["image"])
+    names = {"subject": table.find(*ID_COLUMNS) or "subject", "confounds": table.find("confounds", "motion")}
+    fields = {names.get(name) or table.find(name): name for name in FIELDS}
+    table.require(str(names["subject"]))
+    times = {name: table.numbers(name) for name in TIME_FIELDS if table.find(name)}
+    items = []
+    for index, (line, row) in enumerate(zip(table.lines, table.rows, strict=True)):
+        item: dict[str, Any] = {}
+        for column, cell in zip(table.columns, row, strict=False):
+            given = cell.lower() not in NO_LABEL
+            if plain_name(column).startswith(CLASS_COLUMN):
+                if table.find("events"):
+                    raise InputError(f"{path}: has both `events` and `{column}`. Use one kind of column.")
+                if given:
+                    item.setdefault("events", {})[column[len(CLASS_COLUMN) :]] = cell
+            elif column not in fields:
+                item[column] = cell
+            elif given:
+                item[fields[column]] = float(times[fields[column]][index]) if fields[column] in times else cell
+        items.append((f"{path}, line {line}", item, "training"))
+    return items
+
+
+def _entry(item: Any, root: Path, where: str) -> Entry:
+    if not isinstance(item, dict) or not item.get("image") or item.get("subject") in (None, ""):
+        raise InputError(f"{where}: each run needs an `image` and a `subject`, so that splits keep subjects apart.")
+
+    def paths(texts: Any) -> list[Path]:
+        found = []
+        for text in texts if isinstance(texts, list) else [texts]:
+            if not isinstance(text, str):
+                raise InputError(f"{where}: {str(text)[:40]} is not a path.")
+            path = root / text.replace("\\", "/")
+            if path.exists() or not any(sign in text for sign in "*?"):
+                found.append(path)
+            elif matches := glob.glob(text.replace("\\", "/"), root_dir=root):  # noqa: PTH207 (it may be absolute)
+                found += numeric_order([root / match for match in matches])
+            else:
+                raise InputError(f"{where}: no file matches {path}.")
+        return found
+
+    def one(text: Any) -> Path:
+        if len(found := paths(text)) != 1:
+            raise InputError(f"{where}: {text} matches {len(found)} files, but one is needed.")
+        return found[0]
+
+    image, events = paths(item["image"]), item.get("events")
+    if len(image) == 1 and image[0].is_dir():
+        image = [path for pattern in ("*.nii", "*.nii.gz", "*.hdr") for path in image[0].glob(pattern)] or image
+    # Either half of an Analyze pair names the same frame.
+    image = list({path.with_suffix(".hdr") if path.suffix == ".img" else path: None for path in image})
+    image = numeric_order([path for path in image if not path.name.startswith("._")] or image)
+    if isinstance(events, dict):
+        events = {label: one(text) for label, text in events.items()}
+    elif events and not (isinstance(events, list) and all(isinstance(event, dict) for event in events)):
+        files = paths(events)
+        is_table = len(files) == 1 and files[0].suffix.lower() in (".tsv", ".csv")
+        events = files[0] if is_table else {path.stem: path for path in files}
+    sidecar = image[0].with_name(f"{image[0].name.removesuffix('.gz').rpartition('.')[0]}.json")
+    timing = frame_timing(image[0], read_json(sidecar) if sidecar.is_file() else {})
+    repetition_time, start_time = (
+        seconds(item[name], f"{where}: `{name}`") if item.get(name) is not None else default
+        for name, default in zip(TIME_FIELDS, timing, strict=True)
+    )
+    subject = subject_id(str(item["subject"]))
+    session, task, space = (None if item.get(name) is None else str(item[name]) for name in TEXT_FIELDS)
+    name = str(item.get("run_name") or os.path.relpath(image[0], root))
+    if item.get("run") is not None:
+        name = "_".join(filter(None, (f"sub-{subject}", session, task, f"run-{item['run']}")))
+    return Entry(
+        subject=subject,
+        name=name,
+        image=image,
+        events=events,
+        other_events=paths(item.get("other_events") or []),
+        session=session,
+        task=task,
+        space=space,
+        repetition_time=repetition_time,
+        start_time=start_time or 0.0,
+        confounds=one(item["confounds"]) if item.get("confounds") else None,
+        brain_mask=one(item["brain_mask"]) if item.get("brain_mask") else None,
+    )
+
+
+def write_data_list(path: Path, cohort: Cohort) -> None:
+    def stored(value: Any) -> Any:
+        if isinstance(value, Path):
+            return Path(os.path.relpath(value, cohort.root)).as_posix()
+        if isinstance(value, dict):
+            return {key: stored(inner) for key, inner in value.items()}
+        return [stored(inner) for inner in value] if isinstance(value, list) else value
+
+    cohort.participants.read()
+    columns = {name: cohort.participants.column(name) for name in cohort.participants.values if name not in FIELDS}
+    content: dict[str, Any] = {"format_version": FORMAT_VERSION, "name": cohort.name, "simulated": cohort.simulated}
+    for run in cohort.runs:
+        item = vars(run.entry) | {"run_name": run.name, "repetition_time": run.repetition_time}
+        item["image"] = run.entry.image if len(run.entry.image) > 1 else run.entry.image[0]
+        fields = {name: stored(item[name]) for name in FIELDS if item.get(name)}
+        facts = {name: values.get(run.subject) for name, values in columns.items()}
+        content.setdefault(run.entry.split or "training", []).append(fields | facts)
+    write_json(path, content)

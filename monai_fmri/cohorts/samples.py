@@ -1,0 +1,58 @@
+"""Samples: the frames of one event or trial, and its class."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from monai_fmri.cohorts.records import Cohort, Event, LeftOut, Run
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Sample:
+    """`run` indexes the cohort's runs. `label` indexes the classes, and is -1 where the class is not among them."""
+
+    run: int
+    subject: str
+    event: Event
+    frames: np.ndarray
+    label: int
+
+
+@dataclass
+class Samples:
+    """A cohort's samples. `timing` is what cuts new scans in the same way."""
+
+    cohort: Cohort
+    items: list[Sample]
+    classes: list[str]
+    timing: dict
+    n_frames: int
+    left_out: LeftOut = field(default_factory=LeftOut)
+    overlap: float = 0.0
+
+    def run_of(self, sample: Sample) -> Run:
+        return self.cohort.runs[sample.run]
+
+    def counts(self) -> dict[str, int]:
+        counted = Counter(sample.label for sample in self.items)
+        return {name: counted[index] for index, name in enumerate(self.classes)}
+
+
+def labels_of(samples: list[Sample]) -> np.ndarray:
+    return np.array([sample.label for sample in samples], dtype=np.int64)
+
+
+def by_run(samples: list[Sample]) -> dict[int, list[int]]:
+    """Positions in `samples`, for each run."""
+    positions: dict[int, list[int]] = {}
+    for position, sample in enumerate(samples):
+        positions.setdefault(sample.run, []).append(position)
+    return positions
+
+
+def fitted(frames: np.ndarray, n_frames: int) -> np.ndarray | None:
+    """`frames`, moved by one frame if that makes them fit the run; None if it does not."""
+    shift = int(frames.min() == -1) - int(frames.max() == n_frames)
+    frames = frames + shift
+    return frames if frames.min() >= 0 and frames.max() < n_frames else None

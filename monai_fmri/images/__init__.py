@@ -1,0 +1,1 @@
+"""Image files, voxel grids and signal cleaning, on plain arrays."""

@@ -1,0 +1,108 @@
+"""Voxel grids, and moving volumes between them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from nibabel import affines, orientations
+
+Box = tuple[slice, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A 3D array shape and the affine from its indices to millimetres."""
+
+    shape: tuple[int, ...]
+    affine: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return int(np.prod(self.shape))
+
+    @property
+    def voxel_size(self) -> np.ndarray:
+        return affines.voxel_sizes(self.affine)
+
+    @property
+    def key(self) -> tuple[float, ...]:
+        """Equal for grids that agree to a hundredth of a millimetre."""
+        return (*self.shape, *(np.round(self.affine[:3], 2).ravel() + 0.0).tolist())
+
+    def __str__(self) -> str:
+        sizes = "×".join(f"{size:.3g}" for size in self.voxel_size)
+        return f"{'×'.join(map(str, self.shape))} at {sizes} mm, {''.join(orientations.aff2axcodes(self.affine))}"
+
+    def canonical(self) -> "Grid":
+        """The same voxels with axes running right, anterior and superior."""
+        orientation = orientations.io_orientation(self.affine)
+        shape = tuple(self.shape[axis] for axis in np.argsort(orientation[:, 0]))
+        return Grid(shape, self.affine @ orientations.inv_ornt_aff(orientation, self.shape))
+
+    def cropped(self, box: Box) -> "Grid":
+        shift = affines.from_matvec(np.eye(3), [side.start for side in box])
+        return Grid(tuple(side.stop - side.start for side in box), self.affine @ shift)
+
+    def with_shape(self, shape: Sequence[int]) -> "Grid":
+        """The same field of view, divided into `shape` voxels."""
+        return self._scaled(np.array(self.shape) / np.array(shape), shape)
+
+    def with_voxel_size(self, millimetres: float) -> "Grid":
+        steps = np.where(np.array(self.shape) > 1, millimetres / self.voxel_size, 1.0)
+        return self._scaled(steps, np.ceil(np.array(self.shape) / steps - 1e-6).astype(int).tolist())
+
+    def _scaled(self, steps: np.ndarray, shape: Sequence[int]) -> "Grid":
+        return Grid(tuple(shape), self.affine @ affines.from_matvec(np.diag(steps), (steps - 1) / 2))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"shape": [int(side) for side in self.shape], "affine": self.affine.tolist()}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Grid":
+        return cls(tuple(stored["shape"]), np.array(stored["affine"]))
+
+
+def bounding_box(mask: np.ndarray, size: Sequence[int] | None = None) -> Box:
+    """The tightest box round `mask`, grown evenly to `size` as far as the array allows."""
+    box = []
+    for axis, extent in enumerate(mask.shape):
+        inside = np.flatnonzero(mask.any(axis=tuple(other for other in range(mask.ndim) if other != axis)))
+        start, tight = int(inside[0]), int(inside[-1] - inside[0] + 1)
+        width = max(tight, min(size[axis], extent)) if size else tight
+        start = min(max(start - (width - tight + 1) // 2, 0), extent - width)
+        box.append(slice(start, start + width))
+    return tuple(box)
+
+
+def only_reorients(source: Grid, target: Grid) -> bool:
+    first, second = source.canonical(), target.canonical()
+    return first.shape == second.shape and np.allclose(first.affine, second.affine, atol=1e-3)
+
+
+def reorient(volume: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
+    change = orientations.ornt_transform(
+        orientations.io_orientation(source.affine), orientations.io_orientation(target.affine)
+    )
+    return orientations.apply_orientation(volume, change)
+
+
+def resample(volume: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
+    """Linear interpolation of one `(X, Y, Z)` volume, zero outside it; a coarser target averages what it covers."""
+    if only_reorients(source, target):
+        return reorient(volume, source, target)
+    import SimpleITK as sitk
+
+    # Both images keep unit geometry and the transform maps index to index, so ITK's LPS convention never enters.
+    to_source = np.linalg.inv(source.affine) @ target.affine
+    image = sitk.GetImageFromArray(np.ascontiguousarray(volume.T, dtype=np.float32))
+    for axis, step in enumerate(np.linalg.norm(to_source[:3, :3], axis=1)):
+        if step > 1.75 and source.shape[axis] >= 4:
+            image = sitk.RecursiveGaussian(image, sigma=float(np.sqrt((step**2 - 1) / 12)), direction=axis)
+    transform = sitk.AffineTransform(to_source[:3, :3].ravel().tolist(), to_source[:3, 3].tolist())
+    moved = sitk.Resample(image, [int(side) for side in target.shape], transform, sitk.sitkLinear)
+    return sitk.GetArrayFromImage(moved).T
+
+
+def resample_mask(mask: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
+    return resample(mask.astype(np.float32), source, target) >= 0.5

@@ -1,0 +1,33 @@
+"""Transforms for fMRI tensors shaped `(T, X, Y, Z)`. Each has a dictionary twin ending in `d`."""
+
+from monai_fmri.transforms.block_frames import BlockFrames, BlockFramesd
+from monai_fmri.transforms.crop_to_mask import CropToMask, CropToMaskd
+from monai_fmri.transforms.load_bold import LoadBold, LoadBoldd
+from monai_fmri.transforms.loop_frames import LoopFrames, LoopFramesd
+from monai_fmri.transforms.sigmoid_normalize import SigmoidNormalize, SigmoidNormalized
+from monai_fmri.transforms.standardize_voxels import StandardizeVoxels, StandardizeVoxelsd
+from monai_fmri.transforms.temporal_window import (
+    RandTemporalWindow,
+    RandTemporalWindowd,
+    TemporalWindow,
+    TemporalWindowd,
+)
+
+__all__ = [
+    "BlockFrames",
+    "BlockFramesd",
+    "CropToMask",
+    "CropToMaskd",
+    "LoadBold",
+    "LoadBoldd",
+    "LoopFrames",
+    "LoopFramesd",
+    "RandTemporalWindow",
+    "RandTemporalWindowd",
+    "SigmoidNormalize",
+    "SigmoidNormalized",
+    "StandardizeVoxels",
+    "StandardizeVoxelsd",
+    "TemporalWindow",
+    "TemporalWindowd",
+]

@@ -1,0 +1,88 @@
+"""What the transforms share: tensor conversion, masks and the dictionary twin."""
+
+from collections.abc import Callable, Hashable, Mapping
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from monai.config import KeysCollection, NdarrayOrTensor
+from monai.data import MetaTensor
+from monai.transforms import MapTransform
+
+from monai_fmri.errors import InputError
+from monai_fmri.images.grids import Grid, resample_mask
+from monai_fmri.images.voxels import read_mask
+
+MaskSource = str | Path | NdarrayOrTensor
+
+
+def plain(image: NdarrayOrTensor) -> torch.Tensor:
+    """The values without metadata. They may share memory with `image`."""
+    if isinstance(image, np.ndarray):
+        return torch.from_numpy(np.require(image, image.dtype.newbyteorder("="), ["C", "W"]))
+    return image.as_tensor() if isinstance(image, MetaTensor) else image
+
+
+def like(values: torch.Tensor, image: NdarrayOrTensor) -> torch.Tensor:
+    """`values` with their own copy of the metadata of `image`, if it has any."""
+    if not isinstance(image, MetaTensor):
+        return values
+    if image.pending_operations:
+        raise InputError("the image has pending lazy operations; put ApplyPending before this transform.")
+    return MetaTensor(values, meta=deepcopy(image.meta), applied_operations=deepcopy(image.applied_operations))
+
+
+def whole_number(name: str, value: int, minimum: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < minimum:
+        raise InputError(f"`{name}` must be a whole number of frames, at least {minimum}; got {value!r}.")
+    return int(value)
+
+
+class Mask:
+    """A mask from a file or an array. With affines on both sides, it follows the image's grid and orientation."""
+
+    def __init__(self, source: MaskSource) -> None:
+        self.grid: Grid | None = None
+        if isinstance(source, str | Path):
+            self.values, self.grid = read_mask(Path(source))
+            return
+        values = plain(source).cpu().numpy() > 0
+        self.values = values[0] if values.ndim == 4 and len(values) == 1 else values
+        if not self.values.any():
+            raise InputError("the mask is empty.")
+        self.grid = _grid_of(source, self.values.shape)
+
+    def on(self, image: NdarrayOrTensor) -> np.ndarray:
+        shape = tuple(image.shape[1:])
+        target = _grid_of(image, shape)
+        if self.grid is not None and target is not None:
+            moved = resample_mask(self.values, self.grid, target)
+            if not moved.any():
+                raise InputError("the mask covers no voxel of the image. Check that both are in one space.")
+            return np.ascontiguousarray(moved)
+        if self.values.shape != shape:
+            raise InputError(f"the mask has shape {self.values.shape}, but the image's frames have {shape}.")
+        return self.values
+
+
+def _grid_of(image: Any, shape: tuple[int, ...]) -> Grid | None:
+    # MONAI fills in the identity where a tensor has no affine.
+    if not isinstance(image, MetaTensor) or np.array_equal(image.affine.numpy(), np.eye(4)):
+        return None
+    return Grid(shape, image.affine.numpy())
+
+
+class DictionaryTwin(MapTransform):
+    """Applies one array transform to each key."""
+
+    def __init__(self, keys: KeysCollection, transform: Callable[[Any], Any], allow_missing_keys: bool) -> None:
+        super().__init__(keys, allow_missing_keys)
+        self.transform = transform
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        return self.applied(self.transform, data)
+
+    def applied(self, function: Callable[[Any], Any], data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        return {**data, **{key: function(data[key]) for key in self.key_iterator(data)}}
