@@ -86,3 +86,9 @@ def resource(name: str) -> Path:
     """`bundles` or `data_lists`: inside an installed package, beside it in a checkout."""
     package = Path(__file__).parent
     return package / name if (package / name).is_dir() else package.parent / name
+
+
+def located(given: str | Path, root: Path) -> Path:
+    """A path from a setting: relative to the working directory, or else to the data folder."""
+    path = Path(given).expanduser()
+    return root / path if not path.exists() and (root / path).exists() else path

@@ -14,6 +14,7 @@ from monai_fmri.cohorts.records import Cohort, Listing
 from monai_fmri.cohorts.selection import Selection
 from monai_fmri.cohorts.spaces import check_common_space
 from monai_fmri.errors import InputError, Problems
+from monai_fmri.files import located
 
 Source = Callable[[Path, Selection, Problems], Listing | None]
 
@@ -59,11 +60,11 @@ def load_cohort(
         needs_events=rules.labelled,
     )
     if data_list:
-        listing = read_data_list(_located(data_list, root), root, selection, found)
+        listing = read_data_list(located(data_list, root), root, selection, found)
     else:
         listing = _discover(root, selection, sources, found)
     if participants:
-        listing.participants = Participants.from_table(_located(participants, root))
+        listing.participants = Participants.from_table(located(participants, root))
     elif not listing.participants.values and (root / "participants.tsv").exists():
         listing.participants = Participants.from_table(root / "participants.tsv")
     runs = check_runs(listing, rules, repetition_time, found)
@@ -75,11 +76,6 @@ def load_cohort(
     if problems is None:
         found.raise_if_any()
     return Cohort(root, runs, listing.participants, listing.name, listing.benchmark, listing.notes, listing.left_out)
-
-
-def _located(given: str | Path, root: Path) -> Path:
-    path = Path(given).expanduser()
-    return root / path if not path.exists() and (root / path).exists() else path
 
 
 def _discover(root: Path, selection: Selection, sources: Sequence[Source], problems: Problems) -> Listing:

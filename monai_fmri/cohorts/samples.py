@@ -51,6 +51,13 @@ def by_run(samples: list[Sample]) -> dict[int, list[int]]:
     return positions
 
 
+def by_subject(samples: list[Sample]) -> dict[str, list[Sample]]:
+    grouped: dict[str, list[Sample]] = {}
+    for sample in samples:
+        grouped.setdefault(sample.subject, []).append(sample)
+    return grouped
+
+
 def fitted(frames: np.ndarray, n_frames: int) -> np.ndarray | None:
     """`frames`, moved by one frame if that makes them fit the run; None if it does not."""
     shift = int(frames.min() == -1) - int(frames.max() == n_frames)

@@ -137,6 +137,19 @@ def make_splits(
     return splits
 
 
+def site_splits(strata: dict[str, Any], site_of: dict[str, str], repeats: int, seed: int, share: float) -> list[Split]:
+    """Each site is tested once in each repeat, followed by a split for the refit on everyone."""
+    sites = sorted({site_of[name] for name in strata})
+    if len(sites) < 2:
+        raise InputError("leaving one site out needs at least two. Check `site`.")
+    splits = []
+    for repeat in range(repeats):
+        random = np.random.default_rng([seed, repeat])
+        for fold, site in enumerate(sites):
+            splits.append(_split(repeat, fold, [name for name in strata if site_of[name] == site], strata, share, random))
+    return [*splits, _split(None, None, [], strata, share, np.random.default_rng([seed, 0, 1]))]
+
+
 def listed_split(groups: Groups, seed: int) -> Split | None:
     """The split that a data list with a "test" section spells out."""
     sections: dict[str, str] = {}

@@ -146,3 +146,9 @@ def write_table(path: Path, rows: Iterable[dict[str, Any]], columns: Sequence[st
     writer.writerow(map(_cell, columns))
     writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
     write_text(path, buffer.getvalue())
+
+
+def join_tables(path: Path, parts: Sequence[Path]) -> None:
+    """Join tables that `write_table` made with the same columns."""
+    texts = [part.read_text(encoding="utf-8") for part in parts]
+    write_text(path, texts[0] + "".join(text.partition("\n")[2] for text in texts[1:]))

@@ -36,13 +36,17 @@ def cut_trials(
     probe_delay: float = 6.0,
     delay: float = 0.0,
     motion_threshold: float | None = None,
+    keep_absent_types: bool = False,
 ) -> Samples:
     """The frames nearest the offsets, in seconds, after each cue and probe. A sample's label is its trial type.
 
     Where only trial onsets are recorded, the probe's frames start `probe_delay` seconds after the onset.
     """
     _check_one_session(cohort)
-    types = [str(name) for name in trial_types]
+    present = {event.label for run in cohort.runs for event in run.events if event.wanted}
+    types = [name for name in trial_types if name in present or keep_absent_types]
+    if not present & set(types):
+        raise InputError(f"{cohort.root}: no trial has a type among {', '.join(trial_types)}. Check `trial_types`.")
     items, left_out = [], LeftOut()
     for index, run in enumerate(cohort.runs):
         unusable = unusable_frames(run, motion_threshold)
@@ -87,7 +91,8 @@ class Outcomes:
     left_out: LeftOut
 
 
-def read_outcomes(trials: Samples, target: str | None, positive: str | None = None) -> Outcomes:
+def read_outcomes(trials: Samples, target: str | None, positive: str | None = None, like: list[str] | None = None) -> Outcomes:
+    """`like` holds a trained model's classes, which these outcomes must match."""
     cohort = trials.cohort
     if target is None:
         cohort.participants.read()
@@ -117,6 +122,15 @@ def read_outcomes(trials: Samples, target: str | None, positive: str | None = No
     if len(counts) != 2:
         listed = ", ".join(f"{spelling[value]!r} ({count})" for value, count in counts.most_common(6)) or "none"
         raise InputError(f"{source}: `{target}` must take two values among the usable subjects, but has: {listed}.")
+    if like and positive is None:
+        known = [canonical(name) for name in like]
+        if set(known) == set(counts):
+            positive = like[1]
+        elif not all(any(set(values) == set(meaning) for meaning in YES_OVER_NO) for values in (known, counts)):
+            raise InputError(f"{source}: `{target}` has other values than the model's ({', '.join(like)}). Set `positive`.")
+        else:
+            same = _negative_then_positive(known, None, "").index(known[1])
+            positive = _negative_then_positive(list(counts), None, "")[same]
     ordered = _negative_then_positive(list(counts), positive, f"{source}: `{target}`")
     of = {subject: ordered.index(canonical(value)) for subject, value in given.items()}
     return Outcomes(of, [spelling[value] for value in ordered], left_out)

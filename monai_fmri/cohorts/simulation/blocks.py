@@ -21,7 +21,7 @@ def simulate_blocks(
     blocks: int = 3,
     duration: float | Sequence[float] = 12.0,
     rest: float = 10.0,
-    effect: float = 1.2,
+    effect: float = 2.0,
     latency: float | None = None,
     order_only: bool = False,
     first_region: int = 0,

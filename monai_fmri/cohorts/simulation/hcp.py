@@ -52,7 +52,7 @@ def simulate_hcp(
     *,
     evs: str | Path | None = None,
     subjects: int | None = None,
-    effect: float = 1.2,
+    effect: float = 2.0,
     voxel_size: float = 12.0,
     seed: int = 0,
 ) -> Path:

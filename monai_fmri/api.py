@@ -1,0 +1,64 @@
+"""Run the bundles from Python, as in a notebook."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from monai.bundle import create_workflow
+
+from monai_fmri.errors import InputError
+from monai_fmri.experiments.models import BUNDLE_OF_KIND, TrainedModel, load_model
+from monai_fmri.files import read_json, resource
+
+__all__ = ["Result", "TrainedModel", "load_model", "predict", "run"]
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run's folder."""
+
+    output_dir: Path
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The content of `metrics.json`."""
+        return read_json(self.output_dir / "metrics.json")
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        """The content of `predictions.tsv`, with ids and classes as text."""
+        text = dict.fromkeys(("subject", "run", "label", "predicted"), str)
+        return pd.read_csv(self.output_dir / "predictions.tsv", sep="\t", dtype=text, keep_default_na=False)
+
+
+def run(bundle: str | Path, config: str | Sequence[str] = "train", **settings: Any) -> Result:
+    """Do what `python -m monai.bundle run` does, raising `InputError` for a mistake in the data or settings.
+
+    Args:
+        bundle: `band`, `band_transfer`, `axcpt`, or a folder of configs.
+        config: A config's name without `.json`, or several, such as `["train", "paper"]`.
+        **settings: As on the command line.
+    """
+    shipped = resource("bundles") / bundle
+    folder = shipped if isinstance(bundle, str) and shipped.is_dir() else Path(bundle)
+    files = [folder / f"{name}.json" for name in ([config] if isinstance(config, str) else config)]
+    if missing := [file for file in files if not file.is_file()]:
+        raise InputError(f"{missing[0]}: no such config.")
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "parsing config_file")
+            workflow = create_workflow(config_file=list(map(str, files)), **settings)
+        return Result(workflow.run()[0])
+    except SystemExit as exit:
+        if isinstance(exit.code, str):
+            raise InputError(exit.code.removeprefix("error: ")) from None
+        raise
+
+
+def predict(model: TrainedModel | str | Path, dataset_dir: str | Path | None, **settings: Any) -> Result:
+    """Predict new scans with a finished run or an exported bundle. `settings` are those of `inference.json`."""
+    model = model if isinstance(model, TrainedModel) else load_model(model)
+    return run(BUNDLE_OF_KIND[model.recipe["kind"]], "inference", model_dir=model.source, dataset_dir=dataset_dir, **settings)

@@ -1,0 +1,1 @@
+"""Prepared runs on disk, and the datasets and samplers that read them."""

@@ -1,0 +1,132 @@
+"""The cache of prepared runs: in-brain voxels, z-scored, in half precision, one frame after another.
+
+An entry depends on its source files, its grid and its regressors, but not on masks, windows or labels, so
+experiments share it.
+"""
+
+import hashlib
+import json
+import os
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from filelock import FileLock
+
+from monai_fmri.cohorts.records import Run
+from monai_fmri.data.strategy import Strategy
+from monai_fmri.errors import InputError
+from monai_fmri.files import UNFINISHED, atomic_writer
+from monai_fmri.images.cleaning import standardize
+from monai_fmri.images.grids import Grid, only_reorients, reorient, resample
+from monai_fmri.images.voxels import as_volumes, read_chunks, read_mask_on
+
+FORMAT_VERSION = 1
+BACKGROUND_SHARE = 0.15
+
+
+def cache_folder(cache_dir: str | Path | None) -> Path:
+    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "monai_fmri"
+    return Path(cache_dir or home).expanduser()
+
+
+@dataclass(frozen=True)
+class PreparedRun:
+    """`path` holds the frames, and the `.npz` beside it the rest."""
+
+    path: Path
+    n_frames: int
+
+    def read(self, *names: str) -> list[np.ndarray]:
+        """Any of `mask` (as bits), `mean`, `deviation` and `fingerprint`."""
+        with np.load(self.path.with_suffix(".npz")) as stored:
+            return [stored[name] for name in names]
+
+    def series(self) -> np.ndarray:
+        return np.memmap(self.path, np.float16, "c").view(np.ndarray).reshape(self.n_frames, -1)
+
+    def is_whole(self) -> bool:
+        try:
+            return self.path.stat().st_size == 2 * self.n_frames * len(self.read("mean")[0])
+        except (OSError, EOFError, ValueError, zipfile.BadZipFile):
+            return False
+
+
+def cache_entry(run: Run, grid: Grid, strategy: Strategy, folder: Path) -> PreparedRun:
+    images = [*run.header.files, *(path.with_suffix(".img") for path in run.header.files if path.suffix == ".hdr")]
+    sources = [path for path in (*images, run.entry.confounds, run.entry.brain_mask) if path and path.exists()]
+    # The change time also moves when a copy keeps a file's size and modification time.
+    stamps = [(str(path.resolve()), (s := path.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for path in sources]
+    key = [FORMAT_VERSION, stamps, grid.key, run.repetition_time, strategy.scale == "none", strategy.confounds]
+    name = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]
+    return PreparedRun(folder / "runs" / name[:2] / f"{name}.f16", run.n_frames)
+
+
+def fill(entry: PreparedRun, run: Run, grid: Grid, strategy: Strategy) -> None:
+    if entry.is_whole():
+        return
+    entry.path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(entry.path.with_suffix(".lock")):
+        if entry.is_whole():
+            return
+        for abandoned in entry.path.parent.glob(f".{entry.path.stem}.*{UNFINISHED}"):
+            abandoned.unlink()
+        regressors, steady = strategy.regressors(run)
+        series, mask = _read_series(run, grid)
+        first_values = series[:: max(1, len(series) // 4)].copy()
+        mean, deviation = standardize(series, regressors, steady)
+        kept = deviation > 0
+        if run.entry.brain_mask is None and kept.any():
+            kept &= _brighter_than_background(mean, deviation)
+        if not kept.any():
+            raise InputError(
+                f"{run.entry.image[0]}: no voxel in the analysed grid is finite and varies over time. Check the image, "
+                "and that it is in the same space as the others."
+            )
+        mask[mask] = kept
+        with atomic_writer(entry.path) as stream:
+            for block in torch.from_numpy(series).split(32):
+                for frame in block.half().numpy():
+                    stream.write(frame[kept])
+        fingerprint = hashlib.sha256(first_values.compress(kept, axis=1)).hexdigest()[:16]
+        with atomic_writer(entry.path.with_suffix(".npz")) as stream:
+            np.savez(stream, mask=np.packbits(mask), mean=mean[kept], deviation=deviation[kept], fingerprint=fingerprint)
+
+
+def _read_series(run: Run, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+    """`(frames, voxels)` on `grid`, and the flat mask of those voxels: the ones that are finite and ever not zero."""
+    source = run.header.grid
+    is_same = only_reorients(source, grid)
+    position = np.arange(grid.size)
+    if is_same:
+        position = reorient(as_volumes(position[None], source)[0], source, grid).ravel()
+    allowed = read_mask_on(run.entry.brain_mask, grid).ravel() if run.entry.brain_mask else np.ones(grid.size, bool)
+    parts = []
+    for chunk in read_chunks(run.header):
+        if not is_same:
+            volumes = np.nan_to_num(as_volumes(chunk, source), posinf=0, neginf=0)
+            chunk = np.stack([resample(volume, source, grid).ravel() for volume in volumes])
+        low, high = chunk.min(axis=0), chunk.max(axis=0)
+        allowed &= (np.isfinite(low) & np.isfinite(high))[position]
+        found = allowed & ((low != 0) | (high != 0))[position]
+        parts.append((found, chunk.take(position[found], axis=1)))
+    mask = allowed & np.logical_or.reduce([found for found, _ in parts])
+    series, start = np.zeros((run.n_frames, int(mask.sum())), np.float32), 0
+    while parts:
+        found, values = parts.pop(0)
+        rows = series[start : start + len(values)]
+        if np.array_equal(found, mask):
+            rows[:] = values
+        else:
+            rows[:, found[mask]] = values[:, mask[found]]
+        start += len(values)
+    return series, mask
+
+
+def _brighter_than_background(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    """Air is dark. Data whose mean was already removed have no background to find."""
+    dim, bright = np.percentile(mean[deviation > 0], [2, 98])
+    has_baseline = bright > 3 * np.median(deviation[deviation > 0]) and dim > -BACKGROUND_SHARE * bright
+    return mean > BACKGROUND_SHARE * bright if has_baseline else np.ones(len(mean), bool)

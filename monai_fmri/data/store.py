@@ -1,0 +1,123 @@
+"""Read prepared runs as packed frames."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from monai_fmri.data.cache import PreparedRun
+from monai_fmri.data.layout import Layout, unpack_mask
+from monai_fmri.data.strategy import Strategy
+from monai_fmri.images.cleaning import percent_gain
+
+REMEMBERED_BYTES = 2**27
+
+
+class FrameSource(Protocol):
+    def frames(self, run: int, frames: np.ndarray) -> torch.Tensor:
+        """A new tensor with a row for each of `frames`."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """How a run's stored voxels map to the layout's: `stored[kept]` fills `packed[present]`."""
+
+    kept: np.ndarray
+    present: np.ndarray
+    gain: torch.Tensor | None
+    offset: torch.Tensor | None
+
+
+@dataclass
+class Store:
+    """A cohort's prepared runs, in the order of its runs. Voxels that a run lacks read as zero."""
+
+    runs: list[PreparedRun]
+    layout: Layout
+    strategy: Strategy
+    fingerprints: list[str]
+    notes: list[str] = field(default_factory=list)
+    _columns: dict[int, Columns] = field(default_factory=dict, repr=False)
+
+    @property
+    def identity(self) -> list[object]:
+        """Changes when the scans, the mask or the cleaning do."""
+        return [self.fingerprints, self.layout.to_dict(), vars(self.strategy)]
+
+    def statistics(self, run: int) -> tuple[np.ndarray, np.ndarray]:
+        """Packed mean and deviation of the run's intensities."""
+        columns, packed = self.columns(run), np.zeros((2, self.layout.n_voxels), np.float32)
+        for row, stored in zip(packed, self.runs[run].read("mean", "deviation"), strict=True):
+            row[columns.present] = stored[columns.kept]
+        return packed[0], packed[1]
+
+    def columns(self, run: int) -> Columns:
+        if run in self._columns:
+            return self._columns[run]
+        if len(self._columns) * 10 * self.layout.n_voxels > REMEMBERED_BYTES:
+            self._columns.clear()
+        own = unpack_mask(*self.runs[run].read("mask"), self.layout.grid)
+        columns = self._columns[run] = Columns(self.layout.mask[own], own[self.layout.mask], None, None)
+        if self.strategy.scale != "zscore":
+            mean, deviation = self.statistics(run)
+            is_raw = self.strategy.scale == "none"
+            gain = torch.from_numpy(deviation if is_raw else percent_gain(mean, deviation))
+            offset = torch.from_numpy(mean) if is_raw else None
+            columns = self._columns[run] = Columns(columns.kept, columns.present, gain, offset)
+        return columns
+
+    def frames(self, run: int, frames: np.ndarray) -> torch.Tensor:
+        """`(frames, voxels)`: half precision if z-scored, else single."""
+        columns = self.columns(run)
+        values = self._standardized(run, frames, columns)
+        if columns.gain is not None:
+            values = values.float().mul_(columns.gain)
+        return values if columns.offset is None else values.add_(columns.offset)
+
+    def series(self, run: int) -> torch.Tensor:
+        return self.frames(run, np.arange(self.runs[run].n_frames)).float()
+
+    def project(self, run: int, weights: torch.Tensor) -> torch.Tensor:
+        """`series(run) @ weights.T`, by moving the few weights to the stored voxels instead of the reverse."""
+        columns, stored = self.columns(run), torch.from_numpy(self.runs[run].series())
+        moved = np.zeros((len(weights), stored.shape[1]), np.float32)
+        for target, row in zip(moved, (weights if columns.gain is None else weights * columns.gain).numpy(), strict=True):
+            target[columns.kept] = row[columns.present]
+        scores = torch.cat([block.float() @ torch.from_numpy(moved).T for block in stored.split(16)])
+        return scores if columns.offset is None else scores + weights @ columns.offset
+
+    def _standardized(self, run: int, frames: np.ndarray, columns: Columns) -> torch.Tensor:
+        stored = self.runs[run].series()
+        if columns.kept.all() and columns.present.all():
+            return torch.from_numpy(stored[frames])
+        packed = np.zeros((len(frames), self.layout.n_voxels), np.float16)
+        for row, frame in zip(packed, frames, strict=True):
+            row[columns.present] = stored[frame][columns.kept]
+        return torch.from_numpy(packed)
+
+    def mean_image(self, runs: range | list[int]) -> np.ndarray:
+        """The mean intensity on the whole grid, outside the mask too."""
+        total = np.zeros(self.layout.grid.shape, np.float32)
+        for run in runs:
+            bits, mean = self.runs[run].read("mask", "mean")
+            total[unpack_mask(bits, self.layout.grid)] += mean
+        return total / len(runs)
+
+    def intensity_scale(self, runs: list[int]) -> tuple[float, float]:
+        """One mean and deviation over all voxels of the box, background included."""
+        moments = np.zeros(2)
+        for run in runs:
+            mean, deviation = (values.astype(float) for values in self.statistics(run))
+            moments += [mean.sum(), (mean**2 + deviation**2).sum()]
+        first, second = moments / (len(runs) * np.prod(self.layout.shape))
+        return float(first), float(np.sqrt(second - first**2))
+
+
+class NoiseStore(Store):
+    """The same runs with every frame replaced by white noise, to show what a model learns from anything else."""
+
+    def _standardized(self, run: int, frames: np.ndarray, columns: Columns) -> torch.Tensor:
+        generators = (np.random.default_rng([run, frame]) for frame in frames.tolist())
+        noise = np.stack([random.standard_normal(self.layout.n_voxels, np.float32) for random in generators])
+        return torch.from_numpy(noise * columns.present).half()

@@ -1,0 +1,1 @@
+"""What MONAI's Ignite engines and handlers lack, and the closed-form fits beside them."""

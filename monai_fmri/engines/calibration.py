@@ -1,0 +1,42 @@
+"""Scale and blend logits on data that they were not fitted to."""
+
+import numpy as np
+import torch
+from scipy import optimize, stats
+from torch.nn import functional
+
+
+def log_losses(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    return functional.cross_entropy(logits.double(), labels, reduction="none")
+
+
+def fit_scale(scores: torch.Tensor, offset: torch.Tensor, labels: torch.Tensor) -> float:
+    """The positive factor on `scores` of least log-loss. Targets are softened as Platt's are, so it stays finite."""
+    spread = float((scores - scores.mean(dim=1, keepdim=True)).std().nan_to_num().clamp_min(1e-12))
+
+    def loss(exponent: float) -> float:
+        logits = np.exp(exponent) / spread * scores.double() + offset
+        return functional.cross_entropy(logits, labels, label_smoothing=2 / (len(labels) + 2)).item()
+
+    return float(np.exp(optimize.minimize_scalar(loss, bounds=(-4, 5), method="bounded").x) / spread)
+
+
+def clearly_lower(losses: torch.Tensor, others: torch.Tensor, level: float = 0.95) -> bool:
+    """A one-sided paired t test."""
+    gains = others - losses
+    if len(gains) < 2:
+        return False
+    return bool(gains.mean() > stats.t.ppf(level, len(gains) - 1) * gains.std() / len(gains) ** 0.5)
+
+
+def blend_weight(safe: torch.Tensor, rival: torch.Tensor, labels: torch.Tensor, level: float = 0.95) -> float:
+    """The share of `rival`: the one of least log-loss among those that clearly beat `safe` alone, else none.
+
+    Small validation sets often favour the worse model, and they also chose the rival's epoch.
+    """
+    safe, rival = safe.log_softmax(1), rival.log_softmax(1)
+    losses = {share: log_losses(torch.lerp(safe, rival, share), labels) for share in np.linspace(0, 1, 11).tolist()}
+    return min(
+        (share for share in losses if share == 0 or clearly_lower(losses[share], losses[0], level)),
+        key=lambda share: losses[share].mean().item(),
+    )

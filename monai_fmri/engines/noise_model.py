@@ -1,0 +1,45 @@
+"""A low-rank plus diagonal model of the covariance between voxels."""
+
+import torch
+
+RANK = 128
+OVERSAMPLING = 16
+LEAST_OWN_VARIANCE = 0.02
+
+
+class NoiseModel:
+    """Estimated from `residuals`, `(frames, voxels)`, which it overwrites.
+
+    It is never stored with a model, because its basis can identify the subjects it came from.
+    """
+
+    def __init__(self, residuals: torch.Tensor, rank: int = RANK) -> None:
+        n_frames, n_voxels = residuals.shape
+        deviation = (residuals.square().sum(dim=0) / max(n_frames, 1)).sqrt()
+        self.deviation = deviation.clamp_min(0.1 * deviation.mean() if deviation.any() else 1.0)
+        scaled = residuals.div_(self.deviation * n_frames**0.5)
+        self.loadings = _top_components(scaled, min(rank, n_frames // 4, n_voxels // 4))
+        self.own = (1 - self.loadings.square().sum(dim=0)).clamp_min(LEAST_OWN_VARIANCE)
+        self.core = (torch.eye(len(self.loadings)) + (self.loadings / self.own) @ self.loadings.T).double()
+
+    @property
+    def own_variance(self) -> torch.Tensor:
+        """The variance that each voxel shares with no other."""
+        return self.own * self.deviation**2
+
+    def whiten(self, patterns: torch.Tensor) -> torch.Tensor:
+        """`(..., voxels)` times the inverse covariance, by Woodbury's identity."""
+        weighted = patterns.flatten(0, -2) / (self.deviation * self.own)
+        shared = torch.linalg.solve(self.core, (self.loadings @ weighted.T).double()).float().T @ self.loadings
+        return weighted.sub_(shared.div_(self.own)).div_(self.deviation).reshape(patterns.shape)
+
+
+def _top_components(rows: torch.Tensor, rank: int) -> torch.Tensor:
+    """A randomised SVD: `(rank, voxels)`, each component scaled by its singular value."""
+    if rank == 0:
+        return rows[:0]
+    basis = torch.randn(len(rows), min(rank + OVERSAMPLING, len(rows)), generator=torch.Generator().manual_seed(0))
+    for _ in range(2):
+        basis = torch.linalg.qr(rows @ (basis.T @ rows).T).Q
+    projected = basis.T @ rows
+    return torch.linalg.eigh((projected @ projected.T).double()).eigenvectors[:, -rank:].float().T @ projected

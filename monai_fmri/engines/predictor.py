@@ -1,0 +1,77 @@
+"""The evaluation engine."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from ignite.engine import Events
+from monai.engines import SupervisedEvaluator
+from monai.inferers import Inferer
+from torch import nn
+from torch.nn import functional
+from torch.utils.data import DataLoader
+
+from monai_fmri.data import team
+from monai_fmri.data.datasets import SampleDataset, prediction_loader
+from monai_fmri.engines.hardware import Hardware
+from monai_fmri.engines.losses import logits_of
+
+
+class Predictor(SupervisedEvaluator):
+    """MONAI's evaluator, giving every process every sample's output once, in order, with `val_loss` and
+    `val_accuracy` computed from them so that all processes agree."""
+
+    def __init__(
+        self,
+        hardware: Hardware,
+        dataset: SampleDataset,
+        batch_size: int,
+        network: nn.Module | None,
+        prepare_batch: Callable,
+        inferer: Inferer | None = None,
+        val_handlers: Sequence | None = None,
+    ) -> None:
+        self.hardware, self.dataset, self.batch_size = hardware, dataset, batch_size
+        super().__init__(
+            hardware.device,
+            self._loader(dataset),
+            hardware.place(network or nn.Identity()),
+            non_blocking=hardware.is_gpu,
+            prepare_batch=prepare_batch,
+            inferer=inferer,
+            val_handlers=val_handlers,
+            decollate=False,
+        )
+        self.logger.disabled = True
+        self.output: Callable[[Any], torch.Tensor] = logits_of
+        self._parts: list[tuple[torch.Tensor, ...]] = []
+        self.add_event_handler(Events.ITERATION_COMPLETED, self._keep)
+
+    def _loader(self, dataset: SampleDataset) -> DataLoader:
+        return prediction_loader(dataset, self.batch_size, self.hardware.workers, self.hardware.is_gpu)
+
+    def _keep(self) -> None:
+        targets, output = self.state.output["label"], self.output(self.state.output["pred"])
+        self._parts.append((targets["index"].cpu(), targets["label"].cpu(), output.float().cpu()))
+
+    def _collect(self, loader: DataLoader, epoch: int) -> tuple[torch.Tensor, torch.Tensor]:
+        self.data_loader, self.state.epoch_length, self._parts = loader, len(loader), []
+        if len(loader):
+            super().run(epoch)
+        parts = [part for own in team.gather(self._parts) for part in own]
+        index, labels, outputs = (torch.cat(column) for column in zip(*parts, strict=True))
+        return outputs[index.argsort()], labels[index.argsort()]
+
+    def run(self, global_epoch: int = 1) -> None:
+        if len(self.dataset):
+            logits, labels = self._collect(self._loader(self.dataset), global_epoch)
+            self.state.metrics["val_loss"] = functional.cross_entropy(logits, labels, ignore_index=-1).item()
+            self.state.metrics["val_accuracy"] = (logits.argmax(1) == labels).float().mean().item()
+
+    def predict(self, output: Callable[[Any], torch.Tensor] = logits_of, **changes: Any) -> torch.Tensor:
+        """Outputs for the dataset, after `changes` to its attributes, such as other `data`."""
+        self.output = output
+        try:
+            return self._collect(self._loader(self.dataset.replaced(**changes)), 1)[0]
+        finally:
+            self.output = logits_of

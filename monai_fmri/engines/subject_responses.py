@@ -1,0 +1,70 @@
+"""Each subject's mean response to each trial type, estimated with all events modelled."""
+
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from monai_fmri.cohorts.design import event_responses
+from monai_fmri.cohorts.samples import Sample, Samples, by_run, by_subject
+from monai_fmri.cohorts.trials import unusable_frames
+from monai_fmri.data.cache import cache_folder
+from monai_fmri.data.smoothing import Smoother
+from monai_fmri.data.store import Store
+from monai_fmri.images.cleaning import orthonormal_basis
+
+WIDTHS_IN_VOXELS = (0.0, 1.5, 4.0)
+
+
+def mean_responses(trials: Samples, store: Store, own: list[Sample]) -> torch.Tensor:
+    """`(types, voxels)` from one subject's trials, as peak responses; zero for a type they lack."""
+    n_types = len(trials.classes)
+    gram, moments = np.zeros((n_types, n_types)), torch.zeros(n_types, store.layout.n_voxels)
+    for index, positions in by_run(own).items():
+        run, used = trials.cohort.runs[index], [own[at] for at in positions]
+        shapes = event_responses(run, [trial.event for trial in used])
+        design = shapes @ np.eye(n_types)[[trial.label for trial in used]] / np.median(shapes.max(axis=0))
+        others, used_events = defaultdict(list), {trial.event for trial in used}
+        for event in run.events:
+            if event not in used_events:
+                others[event.label].append(event)
+        regressors, steady = store.strategy.regressors(run)
+        good = steady & ~unusable_frames(run, trials.timing["motion_threshold"])
+        unused = [event_responses(run, events).sum(axis=1) for events in others.values()]
+        nuisance = orthonormal_basis(np.column_stack([regressors, *unused]) * good[:, None])
+        design = design * good[:, None]
+        design -= nuisance @ (nuisance.T @ design)
+        gram += design.T @ design
+        moments += torch.from_numpy(design.T).float() @ store.series(index)
+    # A little ridge towards the common response keeps types apart where trials follow each other closely.
+    present = np.isin(np.arange(n_types), [trial.label for trial in own]).astype(float)
+    centring = np.diag(present) - np.outer(present, present) / present.sum()
+    penalty = 0.02 * centring * np.diag(gram)[present > 0].min() + 1e-6 * np.eye(n_types)
+    return torch.from_numpy(np.linalg.inv(gram + penalty)).float() @ moments
+
+
+class SubjectResponses:
+    """`values[s]` is `(subjects, types, voxels)` after smoother `s`, in a temporary file to keep memory flat."""
+
+    def __init__(self, trials: Samples, store: Store, subjects: list[str], cache_dir: str | Path | None = None) -> None:
+        self.subjects, self.layout = subjects, store.layout
+        self.smoothers = [Smoother(self.layout, width * self.layout.grid.voxel_size.min()) for width in WIDTHS_IN_VOXELS]
+        self.counts = np.zeros((len(subjects), len(trials.classes)), int)
+        of_subject = by_subject(trials.items)
+        files = [tempfile.TemporaryFile(dir=cache_folder(cache_dir)) for _ in self.smoothers]  # noqa: SIM115
+        for row, subject in enumerate(subjects):
+            self.counts[row] = np.bincount([trial.label for trial in of_subject[subject]], minlength=len(trials.classes))
+            responses = mean_responses(trials, store, of_subject[subject])
+            for file, smoother in zip(files, self.smoothers, strict=True):
+                file.write(smoother(responses).numpy().tobytes())
+        self.values = []
+        for file in files:
+            with file:
+                file.flush()
+                self.values.append(np.memmap(file, np.float32, "r").reshape(*self.counts.shape, -1))
+
+    def rows(self, subjects: list[str]) -> np.ndarray:
+        row_of = {subject: row for row, subject in enumerate(self.subjects)}
+        return np.array([row_of[subject] for subject in subjects], int)

@@ -1,0 +1,1 @@
+"""Metrics, intervals, permutation tests and control models."""

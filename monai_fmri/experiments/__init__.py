@@ -1,0 +1,1 @@
+"""Whole jobs: check settings, repeat one wired fit over splits, and write the results."""

@@ -1,0 +1,124 @@
+"""Train and cross-validate a decoder."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from monai_fmri.cohorts.samples import Sample, Samples, labels_of
+from monai_fmri.cohorts.splits import Groups, Split, listed_split, make_splits
+from monai_fmri.cohorts.tables import write_table
+from monai_fmri.data.store import Store
+from monai_fmri.errors import InputError
+from monai_fmri.evaluation.predictions import Predictions, decoding_metrics
+from monai_fmri.experiments import outputs, within_subject
+from monai_fmri.experiments.decoding_fit import fit_decoder
+from monai_fmri.experiments.fits import Result, final_split, run_fits
+from monai_fmri.experiments.models import load_model
+from monai_fmri.experiments.provenance import Provenance
+from monai_fmri.experiments.settings import checked, choice
+from monai_fmri.experiments.transfer import Source
+from monai_fmri.experiments.wiring import Wiring
+from monai_fmri.explain.decoding import Explanation
+from monai_fmri.explain.regions import MapWriter
+from monai_fmri.files import write_bytes
+from monai_fmri.report import brains, data_sections
+from monai_fmri.report import decoding as sections
+from monai_fmri.report.page import Block, Section, write_report
+
+
+def plan_splits(samples: Samples, groups: Groups, folds: int | None, repeats: int, seed: int) -> list[Split]:
+    if listed := listed_split(groups, seed):
+        if folds or repeats > 1:
+            raise InputError('the data list names a "test" section, so `folds` and `repeats` do not apply. Remove one.')
+        return [listed]
+    return make_splits(groups.strata(samples.items), kind=groups.kind, folds=folds, repeats=repeats, seed=seed)
+
+
+def plan_transfer_splits(
+    source: Source, samples: Samples, store: Store, groups: Groups, folds: int | None, repeats: int, seed: int
+) -> list[Split]:
+    if listed_split(groups, seed):
+        return plan_splits(samples, groups, folds, repeats, seed)
+    plan = {"kind": groups.kind, "folds": folds, "repeats": repeats, "seed": seed}
+    return source.splits(samples.cohort, store, groups, groups.strata(samples.items), **plan)
+
+
+def train(wiring: Wiring) -> Path:
+    checked("paths", wiring["paths"], choice("both", "attention", "voxel"))
+    return outputs.announce(within_subject.train(wiring, cross_validate) if wiring["within_subject"] else cross_validate(wiring))
+
+
+def cross_validate(wiring: Wiring) -> Path:
+    shared = ("hardware", "source", "region_atlas", "cohort", "samples", "groups", "splits", "store", "controls")
+    wiring = wiring.keeping(*shared)
+    samples, groups, source, splits = (wiring[id] for id in ("samples", "groups", "source", "splits"))
+    data = (outputs.samples_digest(samples), wiring["store"].identity, groups.of_run, source and source.model.checksum)
+    wiring, folder = outputs.claim_output(wiring, *data, splits)
+    if not outputs.is_finished(folder):
+        outputs.log_data(samples, wiring["store"], "event")
+        run_fits(wiring, {split.name: {"split": split} for split in splits}, fit_decoder, lambda done: _conclude(wiring, done))
+    return folder
+
+
+def event_case(samples: Samples, sample: Sample) -> dict[str, Any]:
+    return {"subject": sample.subject, "run": samples.run_of(sample).name, "onset": sample.event.onset}
+
+
+def held_out_events(samples: Samples, groups: Groups, tests: list[tuple[Split, dict[str, Any]]]) -> Predictions:
+    """From each split, with every model's probabilities for its test samples."""
+    tested = [(split, sample) for split, _ in tests for sample in groups.select(samples.items, split.test)]
+    cases = [(event_case(samples, sample), sample.label, groups.of_run[sample.run], split) for split, sample in tested]
+    return Predictions.of(samples.classes, cases, [models for _, models in tests])
+
+
+def _conclude(wiring: Wiring, results: dict[str, Result]) -> None:
+    folder, samples, store, groups, splits, source = (
+        wiring[id] for id in ("output_dir", "samples", "store", "groups", "splits", "source")
+    )
+    simulated, final = samples.cohort.simulated, final_split(splits).name
+    tests = [(split, results[split.name]["probabilities"]) for split in splits if split.test]
+    predictions = held_out_events(samples, groups, tests)
+    metrics = decoding_metrics(predictions, simulated)
+    write_bytes(folder / "model.pt", (folder / "fits" / final / "model.pt").read_bytes())
+    write_table(folder / "predictions.tsv", predictions.rows(simulated))
+    provenance = Provenance.of(samples.cohort, store, groups, splits)
+    (source.extend(provenance, samples.cohort, store, groups) if source else provenance).write(folder, simulated)
+    model, backdrop = load_model(folder), brains.Backdrop(store)
+    report = [
+        sections.result_section(metrics, predictions, samples, groups.kind, source.notes if source else []),
+        _explanations(wiring, results, results[final], model.network, backdrop),
+        sections.fitting_section(results, sections.describe_windows(samples, model.recipe["estimates"])),
+        data_sections.data_section(samples, store, backdrop, "event"),
+        data_sections.splits_section(splits, groups.kind),
+    ]
+    write_report(folder, "Task decoding with BAnD", simulated, report)
+    curves = {name: result["histories"] for name, result in results.items()}
+    outputs.finish(folder, metrics | {"learning_curves": curves}, sections.headline(metrics, groups.kind))
+
+
+def _explanations(wiring: Wiring, results: dict[str, Result], final: Result, network: Any, backdrop: brains.Backdrop) -> Section:
+    if not wiring["explain"]:
+        return Section("")
+    folder, samples, layout = wiring["output_dir"], wiring["samples"], wiring["store"].layout
+    explanation = Explanation.of([result["explanation"] for result in results.values() if "explanation" in result])
+    interval = samples.timing["frame_interval"] * wiring["stride"]
+    seconds = samples.timing["delay"] + interval * np.arange(samples.n_frames)
+    maps = MapWriter(folder, layout, wiring["region_atlas"], samples.cohort.simulated)
+    for label in explanation.means if explanation.layer else ():
+        frames = explanation.grad_cam(label, layout)
+        shown = min(wiring["map_frame"], len(frames)) - 1 if wiring["map_frame"] else frames.max(axis=(1, 2, 3)).argmax()
+        maps.add("grad_cam", samples.classes[label], frames, int(shown), interval)
+    for name, pattern in zip(samples.classes, final.get("patterns", ()), strict=False):
+        maps.add("pattern", name, pattern[None].numpy())
+    rows = [
+        {"class": samples.classes[label], "frame": frame + 1, "seconds": float(time)}
+        | {name: means[name][frame] for name in ("importance", "attention") if name in means}
+        for label, means in explanation.means.items()
+        for frame, time in enumerate(seconds)
+    ]
+    if rows:
+        write_table(folder / "importance_over_time.tsv", rows)
+    weights = None if network.voxel is None else network.voxel.frame_weights.numpy()
+    blocks: list[Block] = [sections.time_pictures(explanation, samples.classes, seconds, weights)]
+    return Section("What the model looked at", blocks + brains.map_blocks(backdrop, maps.maps, sections.MAPS, maps.peaks()))

@@ -1,0 +1,136 @@
+"""Evaluate a trained decoder on new subjects, or predict new scans with it."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from monai_fmri.cohorts.records import Cohort
+from monai_fmri.cohorts.samples import Samples, by_run
+from monai_fmri.cohorts.splits import Groups, Split, deal
+from monai_fmri.cohorts.tables import write_table
+from monai_fmri.cohorts.windows import cut_windows, sliding_windows
+from monai_fmri.data import team
+from monai_fmri.engines.evidence import Evidence
+from monai_fmri.errors import InputError
+from monai_fmri.evaluation.event_controls import EventControls
+from monai_fmri.evaluation.predictions import decoding_metrics, prediction_row
+from monai_fmri.experiments import outputs
+from monai_fmri.experiments.applying import claim_for_model, unseen_samples
+from monai_fmri.experiments.decoding import event_case, held_out_events
+from monai_fmri.experiments.decoding_fit import path_probabilities
+from monai_fmri.experiments.models import TrainedModel
+from monai_fmri.experiments.wiring import Wiring
+from monai_fmri.report import brains, charts, data_sections
+from monai_fmri.report import decoding as sections
+from monai_fmri.report.page import Block, Section, Table, Text, write_report
+
+MOST_PLOTTED = 12
+CONTROL_FOLDS = 5
+
+
+def cut_for_model(cohort: Cohort, model: TrainedModel, sliding: bool | str = False) -> Samples:
+    """Windows as the model was trained on: for each event or, if `sliding` or there are none, from every frame."""
+    lacking = [run for run in cohort.runs if not any(event.wanted for event in run.events)]
+    timing = model.recipe["timing"]
+    if sliding is True or (sliding == "auto" and len(lacking) == len(cohort.runs)):
+        samples = sliding_windows(cohort, classes=model.classes, n_frames=model.recipe["n_frames"], timing=timing)
+        samples.timing = timing | {"sliding": True}
+    else:
+        samples = cut_windows(cohort, classes=model.classes, **timing)
+        for run in lacking:
+            samples.left_out.add("run", "no events (set `sliding` to predict it)", run.subject)
+    if not samples.items:
+        raise InputError(f"{cohort.root}: no window to predict. Left out: {'; '.join(samples.left_out.lines())}.")
+    return samples
+
+
+def _probabilities(wiring: Wiring) -> dict[str, np.ndarray]:
+    model, samples = wiring["model"], wiring["samples"]
+    network, attention, voxel = model.network, None, None
+    if network.attention is not None:
+        attention = wiring["evaluator"].predict()
+    if network.voxel is not None and team.is_lead():
+        estimates = model.recipe["estimates"] and not samples.timing.get("sliding")
+        voxel = Evidence(samples, wiring["store"], estimates).logits(network.voxel, samples.items)
+    team.gather(None)
+    if not team.is_lead():
+        return {}
+    shutil.rmtree(wiring["output_dir"] / "fits", ignore_errors=True)
+    return {name: values.numpy() for name, values in path_probabilities(network, attention, voxel).items()}
+
+
+def infer(wiring: Wiring) -> Path:
+    wiring, folder = claim_for_model(wiring.keeping("model", "cohort", "samples", "store"))
+    if not outputs.is_finished(folder) and (probabilities := _probabilities(wiring).get("model")) is not None:
+        model, samples, store = wiring["model"], wiring["samples"], wiring["store"]
+        simulated, is_sliding = samples.cohort.simulated or model.recipe["simulated"], samples.timing.get("sliding")
+        is_labelled = any(sample.event.label for sample in samples.items)
+        cases = [event_case(samples, one) | ({"label": one.event.label} if is_labelled else {}) for one in samples.items]
+        rows = (prediction_row(case, model.classes, row, simulated) for case, row in zip(cases, probabilities, strict=True))
+        write_table(folder / "predictions.tsv", rows)
+        unit = "window" if is_sliding else "event"
+        summary = f"Predicted {len(cases)} {unit}s in {len(by_run(samples.items))} run(s); see predictions.tsv."
+        counts = np.bincount(probabilities.argmax(axis=1), minlength=len(model.classes))
+        blocks: list[Block] = [
+            Text(summary, "lead"),
+            Text("No accuracy is given here: evaluate.json measures it, leaving out the model's training subjects."),
+            Table(["Class", "Times predicted"], list(zip(model.classes, counts, strict=True))),
+        ]
+        report = [
+            Section("Result", blocks),
+            Section("Over time", _over_time(samples, probabilities) if is_sliding else []),
+            data_sections.data_section(samples, store, brains.Backdrop(store), unit),
+        ]
+        write_report(folder, "Predictions by BAnD", simulated, report)
+        outputs.finish(folder, {"n_predicted": len(cases), "simulated": simulated}, summary)
+    return outputs.announce(folder)
+
+
+def _over_time(samples: Samples, probabilities: np.ndarray) -> list[Block]:
+    blocks: list[Block] = [Text("The model has no class for rest, so between events it must choose among those it knows.")]
+    for run, positions in list(by_run(samples.items).items())[:MOST_PLOTTED]:
+        onsets = [samples.items[at].event.onset for at in positions]
+        series: dict[str, Any] = {name: (onsets, probabilities[positions, label]) for label, name in enumerate(samples.classes)}
+        blocks.append(charts.lines(series, "Onset (s)", "Probability", samples.cohort.runs[run].name, 9.5))
+    return blocks
+
+
+def evaluate(wiring: Wiring) -> Path:
+    wiring = wiring.keeping("model", "cohort", "samples", "store")
+    model, store, (samples, notes) = wiring["model"], wiring["store"], unseen_samples(wiring)
+    for sample in samples.items:
+        if sample.label < 0:
+            samples.left_out.add("event", "not one of the model's classes", sample.event.label)
+    samples = replace(samples, items=[sample for sample in samples.items if sample.label >= 0])
+    if not samples.items:
+        raise InputError(f"{samples.cohort.root}: no event has one of the model's classes ({', '.join(model.classes)}).")
+    groups = Groups(samples, wiring["group"])
+    wiring, folder = claim_for_model(wiring.derive(samples=samples))
+    if not outputs.is_finished(folder) and (probabilities := _probabilities(wiring)):
+        probabilities |= _controls(samples, groups, model)
+        predictions = held_out_events(samples, groups, [(Split(0, 0, [], [], groups.names), probabilities)])
+        simulated = samples.cohort.simulated or model.recipe["simulated"]
+        metrics = decoding_metrics(predictions, simulated)
+        write_table(folder / "predictions.tsv", predictions.rows(simulated))
+        report = [
+            sections.result_section(metrics, predictions, samples, groups.kind, notes),
+            data_sections.data_section(samples, store, brains.Backdrop(store), "event"),
+        ]
+        write_report(folder, "Evaluation of a trained BAnD", simulated, report)
+        outputs.finish(folder, metrics, sections.headline(metrics, groups.kind))
+    return outputs.announce(folder)
+
+
+def _controls(samples: Samples, groups: Groups, model: TrainedModel) -> dict[str, np.ndarray]:
+    """Motion and design controls are cross-validated among the evaluated groups."""
+    results: dict[str, np.ndarray] = {}
+    controls, of_sample = EventControls(samples), groups.of(samples.items)
+    for names in deal(groups.strata(samples.items), min(CONTROL_FOLDS, len(groups.names)), np.random.default_rng(0)):
+        if train := groups.select(samples.items, set(groups.names) - set(names)):
+            for name, values in controls.probabilities(train, groups.select(samples.items, names), 0).items():
+                results.setdefault(name, np.zeros((len(of_sample), len(model.classes))))[np.isin(of_sample, names)] = values
+    counts = np.array(model.recipe["class_counts"])
+    return results | {"majority": np.tile(counts / counts.sum(), (len(of_sample), 1))}

@@ -1,0 +1,78 @@
+"""The two entry points of every bundle config: `check_settings` in "initialize", and `run` in "run"."""
+
+import inspect
+import json
+import re
+from collections.abc import Callable
+from copy import deepcopy
+from difflib import get_close_matches
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from monai.bundle import ConfigParser, ConfigWorkflow, create_workflow
+from monai.utils import ensure_tuple
+
+from monai_fmri.errors import exit_on_user_error
+from monai_fmri.experiments.processes import process_group
+from monai_fmri.experiments.settings import SETTINGS, checked, refuse_unknown
+from monai_fmri.experiments.wiring import Wiring, is_wired
+
+
+def _calling_frame(matches: Callable[[FrameType], bool]) -> FrameType | None:
+    frame = inspect.currentframe()
+    while frame is not None and not matches(frame):
+        frame = frame.f_back
+    return frame
+
+
+def running_workflow() -> ConfigWorkflow:
+    """MONAI gives a config no handle on the workflow that runs it, so look up the call stack."""
+    frame = _calling_frame(lambda frame: isinstance(frame.f_locals.get("self"), ConfigWorkflow))
+    if frame is None:
+        raise RuntimeError("this must be called from a bundle config that MONAI's ConfigWorkflow is running")
+    return frame.f_locals["self"]
+
+
+def check_settings() -> None:
+    """Refuse settings that do not exist or hold the wrong kind of value."""
+    workflow = running_workflow()
+    config = workflow.parser.get()
+    with exit_on_user_error():
+        if frame := _calling_frame(lambda frame: frame.f_code is create_workflow.__code__):
+            # MONAI drops None, and has by now rewritten any # in a value; these are the settings as given.
+            given = frame.f_locals["kwargs"] | frame.f_locals["_args"]
+            own = inspect.signature(ConfigWorkflow).parameters
+            overrides = {name: value for name, value in given.items() if name not in own}
+            config.update(_given_settings(frame.f_locals["config_file"], overrides))
+        for name in SETTINGS.keys() & config.keys():
+            if not is_wired(config[name]):
+                config[name] = checked(name, config[name])
+    if config.get("bundle_root") == ".":
+        folder = workflow.config_root_path
+        config["bundle_root"] = str(folder.parent if folder.name == "configs" else folder)
+    checked_settings = {name: deepcopy(config[name]) for name in SETTINGS.keys() & config.keys()}
+    workflow.parser.parse(reset=True)
+    config.update(checked_settings)  # Parsing rewrote them again.
+
+
+def _given_settings(config_file: Any, overrides: dict[str, Any]) -> dict[str, Any]:
+    files, merged = ensure_tuple(config_file), ConfigParser.load_config_files(config_file)
+    first, everything = ConfigParser.load_config_file(files[0]), json.dumps(merged)
+    for file in files[1:]:
+        for name in ConfigParser.load_config_file(file).keys() & merged.keys() - first.keys():
+            if not re.search(rf"@{re.escape(name)}\b", everything) and get_close_matches(name, list(first), cutoff=0.8):
+                refuse_unknown(name, first, f"{file}: ")
+    for name in overrides:
+        if re.split("#|::", name)[0] not in merged:
+            refuse_unknown(name, merged)
+    return {name: value for name, value in (merged | overrides).items() if name in SETTINGS}
+
+
+def run(job: Callable[[Wiring], Path]) -> Path:
+    """Run `job` on the config as MONAI merged it, and return the folder of results."""
+    workflow = running_workflow()
+    with exit_on_user_error():
+        wiring = Wiring(workflow.parser.get(), workflow.config_root_path)
+        with process_group(wiring):
+            return job(wiring)

@@ -1,0 +1,49 @@
+"""Join the processes that torchrun started, and end them all with the error that stopped one."""
+
+import logging
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
+
+import ignite.distributed as idist
+
+from monai_fmri.data import team
+from monai_fmri.data.cache import cache_folder
+from monai_fmri.errors import InputError, user_message
+from monai_fmri.experiments.wiring import Wiring
+
+# The others wait while the lead fits the voxel path or writes the report.
+PATIENCE = timedelta(days=2)
+
+
+@contextmanager
+def process_group(wiring: Wiring) -> Iterator[None]:
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield
+        return
+    if not wiring["distributed"]:
+        raise InputError("several processes were started: add multi_gpu_train.json to `config_file`.")
+    idist.initialize("nccl" if wiring["hardware"].is_gpu else "gloo", timeout=PATIENCE)
+    if not team.is_lead():
+        logging.getLogger("monai_fmri").setLevel(logging.WARNING)
+    note = cache_folder(wiring["cache_dir"]) / "failures" / team.by_lead(lambda: uuid.uuid4().hex)
+    try:
+        yield
+        team.gather(None)
+    except Exception as error:
+        # The other processes see only a broken connection, so the first to fail leaves word in the shared cache.
+        if user_message(error) is None and note.exists():
+            raise InputError(note.read_text()) from None
+        _leave_word(note, f"rank {team.rank()} failed: {user_message(error) or repr(error.__cause__ or error)}")
+        raise
+    idist.finalize()
+
+
+def _leave_word(note: Path, message: str) -> None:
+    with suppress(OSError):
+        note.parent.mkdir(parents=True, exist_ok=True)
+        with note.open("x") as stream:
+            stream.write(message)

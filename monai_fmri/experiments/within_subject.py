@@ -1,0 +1,60 @@
+"""Decode each subject across their own runs, in their own space, and test the group."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from monai_fmri.cohorts.records import LeftOut
+from monai_fmri.cohorts.tables import join_tables
+from monai_fmri.data import team
+from monai_fmri.errors import InputError
+from monai_fmri.evaluation.across_subjects import group_metrics
+from monai_fmri.experiments import outputs
+from monai_fmri.experiments.wiring import Wiring
+from monai_fmri.files import read_json, write_json
+from monai_fmri.report import overviews
+from monai_fmri.report.page import write_report
+
+MOST_FOLDS = 4
+FEWEST_RUNS = 3
+
+
+def train(wiring: Wiring, cross_validate: Callable[[Wiring], Path]) -> Path:
+    if wiring["group"] not in (None, "run"):
+        raise InputError("`within_subject` splits by run, so `group` does not apply. Remove it.")
+    cohort, samples, left_out, children = wiring["cohort"], wiring["samples"], LeftOut(), {}
+    for subject in cohort.subjects:
+        own = [sample for sample in samples.items if sample.subject == subject]
+        runs = [cohort.runs[index] for index in sorted({sample.run for sample in own})]
+        folds = wiring["folds"] or min(len(runs), MOST_FOLDS)
+        if len(runs) < max(FEWEST_RUNS, folds) or len(runs) + (-len(runs) // folds) < 2:
+            left_out.add("subject", "too few runs to split", subject)
+        elif len({sample.label for sample in own}) < len(samples.classes):
+            left_out.add("subject", "lacks a class", subject)
+        else:
+            changes = {"folds": folds, "window": samples.timing["window"], "overwrite": False}
+            children[subject] = changes, cohort.with_runs(runs)
+    if not children:
+        raise InputError(
+            f"{cohort.root}: too few groups to split. `within_subject` needs subjects with every class and at least "
+            f"{max(FEWEST_RUNS, wiring['folds'] or 0)} runs. Left out: {'; '.join(left_out.lines())}."
+        )
+    stores = {subject: wiring.derive(changes, cohort=own)["store"] for subject, (changes, own) in children.items()}
+    wiring, folder = outputs.claim_output(wiring, outputs.samples_digest(samples), [one.identity for one in stores.values()])
+    if outputs.is_finished(folder):
+        return folder
+    homes = {subject: folder / "subjects" / re.sub(r"[^\w-]", lambda sign: f"%{ord(sign[0]):x}", subject) for subject in children}
+    for subject, (changes, own) in children.items():
+        outputs.log.info("Subject %s", subject)
+        cross_validate(wiring.derive(changes, cohort=own, store=stores[subject], output_dir=homes[subject]))
+    if team.is_lead() and all((home / outputs.FINISHED).exists() for home in homes.values()):
+        each = {subject: read_json(home / outputs.FINISHED) for subject, home in homes.items()}
+        metrics = group_metrics(each) | {"simulated": cohort.simulated}
+        with outputs.locked(folder):
+            join_tables(folder / "predictions.tsv", [home / "predictions.tsv" for home in homes.values()])
+            splits = {subject: read_json(home / "splits.json")["splits"] for subject, home in homes.items()}
+            write_json(folder / "splits.json", {"format_version": 1, "group": "run", "subjects": splits})
+            report = overviews.within_subject_sections(metrics, each, cohort.left_out, samples.left_out, left_out)
+            write_report(folder, "Decoding within subjects", cohort.simulated, report)
+            outputs.finish(folder, metrics, overviews.within_subject_headline(metrics))
+    return folder

@@ -1,0 +1,72 @@
+"""Small layers that several networks use."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+
+class Rescale(nn.Module):
+    """Subtracts one mean and divides by one deviation, both set from the training data."""
+
+    mean: torch.Tensor
+    deviation: torch.Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(0.0))
+        self.register_buffer("deviation", torch.tensor(1.0))
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return (images - self.mean) / self.deviation
+
+
+class Coarsen(nn.Module):
+    """Averages cubes of voxels, the smallest that leave at most `max_voxels`. None keeps every voxel."""
+
+    along_x: torch.Tensor
+    along_y: torch.Tensor
+    along_z: torch.Tensor
+
+    def __init__(self, shape: Sequence[int], max_voxels: int | None) -> None:
+        super().__init__()
+        step = 1
+        while max_voxels and math.prod(-(-side // step) for side in shape) > max_voxels:
+            step += 1
+        self.shape = [-(-side // step) for side in shape]
+        self.step = step
+        # Three small matrix products run several times faster than a 3D pooling kernel.
+        for axis, side in zip("xyz", shape, strict=True):
+            cells = functional.one_hot(torch.arange(side) // step).float()
+            self.register_buffer(f"along_{axis}", cells / cells.sum(dim=0))
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        if self.step == 1:
+            return images
+        with torch.autocast("cpu", enabled=False):
+            slabs = (self.along_x.T @ images.flatten(3)).unflatten(3, images.shape[3:])
+            return self.along_y.T @ (slabs @ self.along_z)
+
+
+class FoldedStem(nn.Conv3d):
+    """A 7×7×7 convolution of stride 2, computed as a 4×4×4 one on input folded into eight times the channels.
+
+    The weights and the function are those of the plain convolution, whose kernels are slow for one input channel.
+    """
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__(in_channels, out_channels, kernel_size=7, stride=2, padding=3, bias=False)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        x, y, z = images.shape[2], images.shape[3], images.shape[4]
+        padded = functional.pad(images, [4, 2 + z % 2, 4, 2 + y % 2, 4, 2 + x % 2])
+        return functional.conv3d(_fold(padded), _fold(functional.pad(self.weight, [1, 0, 1, 0, 1, 0])))
+
+
+def _fold(volumes: torch.Tensor) -> torch.Tensor:
+    """Move each 2×2×2 cell into channels, stored channels-last."""
+    n, channels, x, y, z = volumes.shape
+    cells = volumes.reshape(n, channels, x // 2, 2, y // 2, 2, z // 2, 2).permute(0, 2, 4, 6, 1, 3, 5, 7)
+    return cells.reshape(n, x // 2, y // 2, z // 2, 8 * channels).permute(0, 4, 1, 2, 3)

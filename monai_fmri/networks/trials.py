@@ -1,0 +1,143 @@
+"""The AX-CPT paper's networks: one for each trial type, and the ensemble over them."""
+
+import math
+from collections.abc import Sequence
+from copy import deepcopy
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from monai_fmri.networks.band import Blend
+from monai_fmri.networks.layers import Coarsen
+
+
+class TrialNetwork(nn.Module):
+    """`(batch, frames, X, Y, Z)` to two logits. `embedding` names the linear layer that embeds: `first` or `last`."""
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        n_frames: int,
+        widths: Sequence[int] = (8, 16, 32),
+        hidden: Sequence[int] = (64, 32),
+        embedding: str = "first",
+        max_voxels: int | None = None,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.coarsen = Coarsen(shape, max_voxels)
+        self.channels = [n_frames, *widths]
+        self.blocks = nn.Sequential(
+            *(
+                nn.Sequential(
+                    nn.Conv3d(before, after, 3, padding=1, bias=False),
+                    nn.BatchNorm3d(after),
+                    nn.MaxPool3d(2, ceil_mode=True),
+                    nn.ReLU(),
+                )
+                for before, after in zip(self.channels, widths, strict=False)
+            )
+        )
+        self.map_shape = [widths[-1], *(-(-side // 2 ** len(widths)) for side in self.coarsen.shape)]
+        first = [nn.Flatten(), nn.Dropout(dropout), nn.Linear(math.prod(self.map_shape), hidden[0]), nn.ReLU()]
+        last = [nn.Linear(hidden[0], hidden[1]), nn.ReLU()]
+        is_first = embedding == "first"
+        self.to_embedding = nn.Sequential(*first, *([] if is_first else last))
+        self.classifier = nn.Sequential(*(last if is_first else []), nn.Linear(hidden[1], 2))
+        self.embedding_size = hidden[0] if is_first else hidden[1]
+
+    def embed(self, trial: torch.Tensor) -> torch.Tensor:
+        return self.to_embedding(self.blocks(self.coarsen(trial)))
+
+    def forward(self, trial: torch.Tensor) -> torch.Tensor:
+        return self.classifier(self.embed(trial))
+
+
+class TrialAutoencoder(nn.Module):
+    """For training: a trial network with a decoder that mirrors it and, given `n_sites`, a site classifier."""
+
+    def __init__(self, network: TrialNetwork, n_sites: int = 0) -> None:
+        super().__init__()
+        self.network = network
+        layers: list[nn.Module] = [
+            nn.Linear(network.embedding_size, math.prod(network.map_shape)),
+            nn.ReLU(),
+            nn.Unflatten(1, network.map_shape),
+        ]
+        channels = network.channels[::-1]
+        for before, after in zip(channels, channels[1:], strict=False):
+            layers += [nn.ConvTranspose3d(before, after, 2, stride=2), nn.BatchNorm3d(after), nn.ReLU()]
+        self.decoder = nn.Sequential(*layers[:-2])
+        self.site_head = nn.Linear(network.embedding_size, n_sites) if n_sites else None
+        self.frozen_blocks = 0
+
+    def freeze(self, n_blocks: int) -> None:
+        """Fix the first convolutional blocks, with their batch-norm statistics."""
+        self.frozen_blocks = n_blocks
+        self.network.blocks[:n_blocks].requires_grad_(False)
+
+    def train(self, mode: bool = True) -> "TrialAutoencoder":
+        super().train(mode)
+        self.network.blocks[: self.frozen_blocks].eval()
+        return self
+
+    def forward(self, trial: torch.Tensor) -> dict[str, torch.Tensor]:
+        coarse = self.network.coarsen(trial)
+        embedding = self.network.to_embedding(self.network.blocks(coarse))
+        outputs = {"logits": self.network.classifier(embedding), "embedding": embedding}
+        if self.training:
+            x, y, z = coarse.shape[2:]
+            outputs["reconstruction_error"] = functional.mse_loss(self.decoder(embedding)[:, :, :x, :y, :z], coarse)
+            if self.site_head is not None:
+                # The same value with its gradient reversed: the head learns the site, and the network unlearns it.
+                outputs["site_logits"] = self.site_head(2 * embedding.detach() - embedding)
+        return outputs
+
+
+class Ensemble(nn.Module):
+    """`(batch, types, embedding_size + 1)` to two logits. The last value is 1 for a type that is present, else 0."""
+
+    def __init__(self, n_types: int, embedding_size: int, hidden: Sequence[int] = (512, 64, 8)) -> None:
+        super().__init__()
+        sizes = [n_types * (embedding_size + 1), *hidden]
+        layers: list[nn.Module] = []
+        for before, after in zip(sizes, hidden, strict=False):
+            layers += [nn.Linear(before, after), nn.LeakyReLU()]
+        self.layers = nn.Sequential(*layers, nn.Linear(hidden[-1], 2))
+
+    def forward(self, embeddings: torch.Tensor) -> torch.Tensor:
+        return self.layers((embeddings * embeddings[:, :, -1:]).flatten(1))
+
+
+class Prognosis(nn.Module):
+    """Everything that predicts an outcome: trial networks, their ensemble, the linear model and the blend.
+
+    A subject's prediction pools all their trials. `forward` is the ensemble on one trial of each type, stacked as
+    `(batch, types × frames, X, Y, Z)`, and returns log-probabilities.
+    """
+
+    linear_weights: torch.Tensor
+    linear_offsets: torch.Tensor
+    linear_bias: torch.Tensor
+    ensemble_scale: torch.Tensor
+
+    def __init__(
+        self, trial_network: TrialNetwork, ensemble: Ensemble, shape: Sequence[int], n_types: int, paths: str = "both"
+    ) -> None:
+        super().__init__()
+        self.paths = paths
+        self.trial_networks = nn.ModuleList(deepcopy(trial_network) for _ in range(n_types))
+        self.ensemble, self.blend = ensemble, Blend()
+        self.register_buffer("linear_weights", torch.zeros(n_types, *shape))
+        self.register_buffer("linear_offsets", torch.zeros(n_types))
+        self.register_buffer("linear_bias", torch.tensor(0.0))
+        self.register_buffer("ensemble_scale", torch.tensor(1.0))
+
+    def forward(self, trials: torch.Tensor) -> torch.Tensor:
+        by_type = trials.chunk(len(self.linear_offsets), dim=1)
+        embeddings = []
+        for index, network in enumerate(self.trial_networks):
+            embeddings.append(network.embed(by_type[index]))
+        present = functional.pad(torch.stack(embeddings, dim=1), [0, 1], value=1.0)
+        return (self.ensemble_scale * self.ensemble(present)).log_softmax(1)

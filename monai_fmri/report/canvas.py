@@ -1,0 +1,56 @@
+"""Matplotlib figures that end as pictures inside the page."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+from monai_fmri.report.page import Picture
+
+P = ParamSpec("P")
+BLUE, GREY, ORANGE = "#1f5f99", "#8795a1", "#c77700"
+STYLE: Any = {
+    "text.parse_math": False,  # A class may be called $x$.
+    "svg.fonttype": "none",  # The browser draws the text, so any script works.
+    "svg.hashsalt": "monai_fmri",
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+
+
+def colour(index: int) -> Any:
+    return mpl.colormaps["tab20"]((2 * index + index // 10) % 20)
+
+
+def shortened(name: str) -> str:
+    return name if len(name) <= 28 else f"{name[:27]}…"
+
+
+def legend(figure: Figure, handles: list[Any], names: list[str]) -> None:
+    figure.legend(handles, list(map(shortened, names)), loc="outside right upper", ncols=1 + len(names) // 15)
+
+
+def picture(kind: str = "svg") -> Callable[[Callable[Concatenate[Figure, P], str]], Callable[P, Picture]]:
+    """Turn `draw(figure, ...) -> caption` into a function that returns a `Picture`."""
+
+    def decorate(draw: Callable[Concatenate[Figure, P], str]) -> Callable[P, Picture]:
+        @wraps(draw)
+        def render(*args: P.args, **kwargs: P.kwargs) -> Picture:
+            with mpl.rc_context(STYLE), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Glyph .* missing")
+                figure, buffer = Figure((5.4, 3.4), layout="constrained" if kind == "svg" else None), io.BytesIO()
+                caption = draw(figure, *args, **kwargs)
+                figure.savefig(buffer, format=kind, dpi=110, metadata={"Date": None} if kind == "svg" else None)
+            media = "svg+xml" if kind == "svg" else kind
+            return Picture(f"data:image/{media};base64,{base64.b64encode(buffer.getvalue()).decode()}", caption)
+
+        return render
+
+    return decorate

@@ -1,0 +1,115 @@
+"""The sections of a decoding report."""
+
+from typing import Any
+
+import numpy as np
+
+from monai_fmri.cohorts.samples import Samples
+from monai_fmri.evaluation.event_controls import share_of_single_class_runs
+from monai_fmri.evaluation.predictions import Predictions
+from monai_fmri.explain.decoding import Explanation
+from monai_fmri.report import charts
+from monai_fmri.report.page import Block, Picture, Section, Table, Text, interval
+
+RIVALS = {
+    "attention_path": "Attention path alone",
+    "voxel_path": "Voxel path alone",
+    "majority": "Majority class",
+    "motion": "Head motion alone",
+    "design": "Design timing alone",
+    "noise_input": "This model on pure noise",
+}
+WHEN_A_CONTROL_DECODES = {
+    "motion": "Head motion alone predicts the class ({:.2f}), so the model may be reading movement, not activity.",
+    "design": "The timing of the design alone predicts the class ({:.2f}), so accuracy up to that level needs no "
+    "class-specific brain pattern.",
+    "noise_input": "The model scores {:.2f} when every frame is replaced by noise: looping short events shows it how "
+    "long they are.",
+}
+MAPS = {
+    "grad_cam": "Grad-CAM: where the attention path found evidence for each class, averaged over held-out events that "
+    "it classified correctly.",
+    "pattern": "Activation patterns of the voxel path: how each class differs from the average event in the training "
+    "data. Unlike its weights, these can be read as activity.",
+}
+
+
+def headline(metrics: dict[str, Any], kind: str) -> str:
+    low, high = metrics["accuracy_ci"]
+    return (
+        f"Accuracy {metrics['accuracy']:.3f} (95% interval {low:.2f} to {high:.2f}; chance {metrics['chance']:.3f}) on "
+        f"{metrics['n_test']} held-out events from {metrics['n_test_groups']} {kind}(s)."
+    )
+
+
+def rival_scores(metrics: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    return {"This model": metrics} | {title: metrics["baselines"][name] for name, title in RIVALS.items() if name in metrics["baselines"]}
+
+
+def control_warnings(metrics: dict[str, Any]) -> list[str]:
+    rivals = metrics["baselines"]
+    floor = max(metrics["chance"], rivals["majority"]["accuracy"])
+    doubt = ["The interval reaches the level of guessing, so this test does not show that decoding works."]
+    return doubt * (metrics["accuracy_ci"][0] <= floor) + [
+        text.format(rivals[name]["accuracy"])
+        for name, text in WHEN_A_CONTROL_DECODES.items()
+        if name in rivals and rivals[name]["accuracy_ci"][0] > floor
+    ]
+
+
+def result_section(metrics: dict[str, Any], predictions: Predictions, samples: Samples, kind: str, notes: list[str]) -> Section:
+    models, warnings = rival_scores(metrics), control_warnings(metrics)
+    if (share := share_of_single_class_runs(samples)) > 0.5:
+        warnings.append(f"Class is confounded with run: {share:.0%} of runs hold one class only.")
+    points = {title: (score["accuracy"], score["accuracy_ci"]) for title, score in models.items()}
+    rows = [[title, interval(*points[title]), f"{score['balanced_accuracy']:.2f}"] for title, score in models.items()]
+    caption = f"All on the same splits, with 95% intervals over {kind}s."
+    blocks: list[Block] = [
+        Text(headline(metrics, kind), "lead"),
+        *(Text(warning, "warning") for warning in warnings),
+        *map(Text, notes),
+        [charts.scores(points, "Accuracy", metrics["chance"], caption), charts.confusion(predictions.confusion(), samples.classes)],
+        Table(["Model", "Accuracy (95% interval)", "Balanced accuracy"], rows),
+    ]
+    return Section("Result", blocks)
+
+
+def describe_windows(samples: Samples, estimates: bool) -> str:
+    timing = samples.timing
+    if timing["whole_events"]:
+        return f"Each event was looped or cut to {samples.n_frames} frames, as in the paper."
+    text = (
+        f"Every event has a window of {samples.n_frames} frames, {timing['frame_interval']:g} s apart, from "
+        f"{timing['delay']:g} s after its onset."
+    )
+    if samples.overlap:
+        text += f" On average {samples.overlap:.0%} of a window is shared with windows of other classes."
+    return text + " The voxel path reads GLM estimates, with all events modelled." * estimates
+
+
+def fitting_section(results: dict[str, dict[str, Any]], windows: str) -> Section:
+    """`results` holds each fit's record by the name of its split."""
+    first = next(iter(results.values()))
+    curves = [charts.learning_curves([fit["histories"][stage] for fit in results.values() if stage in fit["histories"]], stage)
+              for stage in first["histories"]]  # fmt: skip
+    blocks: list[Block] = [Text(windows), *([curves] if curves else [])]
+    if first["choices"]:
+        rows = [[name, *(f"{value:.3g}" for value in fit["choices"].values())] for name, fit in results.items()]
+        blocks.append(Table(["Split", *first["choices"]], rows, "Chosen inside each fit", len(rows) > 6))
+    return Section("Fitting", blocks)
+
+
+def time_pictures(explanation: Explanation, classes: list[str], seconds: np.ndarray, weights: Any) -> list[Picture]:
+    axis, pictures = "Seconds after onset", []
+    for name, label, caption in (
+        ("importance", "Fall in the class's logit", "Importance of each frame: what blanking it costs."),
+        ("attention", "Attention", "Attention of the pooling token, averaged over heads and layers."),
+    ):
+        series = {classes[label]: (seconds, means[name]) for label, means in explanation.means.items() if name in means}
+        pictures += [charts.lines(series, axis, label, caption)] if series else []  # type: ignore[arg-type]
+    if weights is not None:
+        pictures.append(charts.lines({"": (seconds, weights)}, axis, "Weight", "The voxel path's weight for each frame."))
+    if explanation.scatter is not None and explanation.scatter_labels is not None:
+        caption = "t-SNE of the final embeddings of held-out events, from the first fit."
+        pictures.append(charts.scatter(explanation.scatter, explanation.scatter_labels, classes, caption))
+    return pictures
