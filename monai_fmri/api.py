@@ -61,4 +61,6 @@ def run(bundle: str | Path, config: str | Sequence[str] = "train", **settings: A
 def predict(model: TrainedModel | str | Path, dataset_dir: str | Path | None, **settings: Any) -> Result:
     """Predict new scans with a finished run or an exported bundle. `settings` are those of `inference.json`."""
     model = model if isinstance(model, TrainedModel) else load_model(model)
-    return run(BUNDLE_OF_KIND[model.recipe["kind"]], "inference", model_dir=model.source, dataset_dir=dataset_dir, **settings)
+    return run(
+        BUNDLE_OF_KIND[model.recipe["kind"]], "inference", model_dir=model.source, dataset_dir=dataset_dir, **settings
+    )

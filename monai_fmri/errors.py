@@ -4,7 +4,7 @@ import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-MOST_LISTED = 40
+MOST_LISTED = 20
 
 
 class InputError(ValueError):
@@ -27,14 +27,14 @@ class Problems:
         except InputError as error:
             self.add(str(error))
 
-    def raise_if_any(self) -> None:
+    def raise_if_any(self, most: int | None = MOST_LISTED) -> None:
         messages = list(dict.fromkeys(self.messages))
         if len(messages) == 1:
             raise InputError(messages[0])
         if messages:
-            lines = [f"{len(messages)} problems:", *(f"- {message}" for message in messages[:MOST_LISTED])]
-            if len(messages) > MOST_LISTED:
-                lines.append(f"... and {len(messages) - MOST_LISTED} more; `monai-fmri datalist` lists them all.")
+            lines = [f"{len(messages)} problems:", *(f"- {message}" for message in messages[:most])]
+            if most and len(messages) > most:
+                lines.append(f"... and {len(messages) - most} more; `monai-fmri datalist` lists them all.")
             raise InputError("\n".join(lines))
 
 

@@ -44,6 +44,11 @@ def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
 
 
+def require_empty(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder}: already there, and not empty. Give a new folder.")
+
+
 def check_present(path: Path) -> None:
     """Name the usual reasons why a listed file has no content."""
     if path.is_symlink() and not path.exists():

@@ -90,7 +90,10 @@ class BidsIndex:
     def events(self, image: BidsFile) -> Path | None:
         found = self.applying_to(image, ("events",), (".tsv",))
         found = [file for file in found if "desc" not in file.entities] or found
-        if len(found) > 1 and (found[-1].folder, len(found[-1].entities)) == (found[-2].folder, len(found[-2].entities)):
+        if len(found) > 1 and (found[-1].folder, len(found[-1].entities)) == (
+            found[-2].folder,
+            len(found[-2].entities),
+        ):
             raise InputError(f"{found[-1].path} and {found[-2].path} both fit {image.path.name}. Keep one.")
         return found[-1].path if found else None
 

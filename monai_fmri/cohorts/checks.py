@@ -40,7 +40,9 @@ def check_runs(listing: Listing, rules: EventRules, repetition_time: float | Non
             runs.append(run)
     _check_distinct(listing.entries, problems)
     _check_labels(runs, rules, problems)
-    disputed = [run for run in runs if abs((run.header.repetition_time or run.repetition_time) - run.repetition_time) > 1e-3]
+    disputed = [
+        run for run in runs if abs((run.header.repetition_time or run.repetition_time) - run.repetition_time) > 1e-3
+    ]
     if disputed:
         listing.notes.append(
             f"In {len(disputed)} run(s) the header's repetition time ({disputed[0].header.repetition_time:g} s) "

@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from monai_fmri import __version__
+from monai_fmri.cohorts.events import as_texts
 from monai_fmri.cohorts.participants import ID_COLUMNS, Participants, subject_id
 from monai_fmri.cohorts.records import Cohort, Entry, Listing
 from monai_fmri.cohorts.selection import Selection
@@ -45,8 +47,8 @@ def read_data_list(path: Path, root: Path, selection: Selection, problems: Probl
             entry.split = section if is_split else None
             listing.entries.append(entry)
             for column, value in item.items():
-                if column not in FIELDS:
-                    listing.participants.add(entry.subject, column, "" if value is None else str(value))
+                for cell in (as_texts(value) or [""]) if column not in FIELDS else ():
+                    listing.participants.add(entry.subject, column, cell)
     listing.entries = selection.chosen(listing.entries, lambda entry: (entry.task, entry.session))
     return listing
 
@@ -145,13 +147,21 @@ def write_data_list(path: Path, cohort: Cohort) -> None:
             return {key: stored(inner) for key, inner in value.items()}
         return [stored(inner) for inner in value] if isinstance(value, list) else value
 
+    if path.exists() and path.stat().st_size and (path.suffix != ".json" or "written_by" not in read_json(path)):
+        raise InputError(
+            f"{path}: already there, and not a list that `monai-fmri datalist` wrote. Choose another name."
+        )
     cohort.participants.read()
-    columns = {name: cohort.participants.column(name) for name in cohort.participants.values if name not in FIELDS}
-    content: dict[str, Any] = {"format_version": FORMAT_VERSION, "name": cohort.name, "simulated": cohort.simulated}
+    columns = {name: values for name, values in cohort.participants.values.items() if name not in FIELDS}
+    content: dict[str, Any] = {"format_version": FORMAT_VERSION, "written_by": f"monai_fmri {__version__}"}
+    content |= {"name": cohort.name, "simulated": cohort.simulated}
     for run in cohort.runs:
         item = vars(run.entry) | {"run_name": run.name, "repetition_time": run.repetition_time}
         item["image"] = run.entry.image if len(run.entry.image) > 1 else run.entry.image[0]
         fields = {name: stored(item[name]) for name in FIELDS if item.get(name)}
-        facts = {name: values.get(run.subject) for name, values in columns.items()}
+        cells = {
+            name: list(dict.fromkeys(values[run.subject])) for name, values in columns.items() if run.subject in values
+        }
+        facts = {name: own[0] if len(own) == 1 else own for name, own in cells.items()}
         content.setdefault(run.entry.split or "training", []).append(fields | facts)
     write_json(path, content)

@@ -53,7 +53,9 @@ def read_events(entry: Entry, rules: EventRules, left_out: LeftOut) -> list[Even
     onsets, durations = table.numbers("onset"), np.nan_to_num(table.numbers("duration"))
     if (durations < 0).any():
         raise InputError(f"{table.path}, line {table.lines[durations.argmin()]}: a negative duration. Correct it.")
-    filters = [(table.text(str(name)), _comparable(as_texts(kept))) for name, kept in (rules.event_filter or {}).items()]
+    filters = [
+        (table.text(str(name)), _comparable(as_texts(kept))) for name, kept in (rules.event_filter or {}).items()
+    ]
     if missing := int(np.isnan(onsets).sum()):
         left_out.add("event", "no onset", count=missing)
     rows = sorted(np.flatnonzero(~np.isnan(onsets)), key=lambda row: (onsets[row], labels[row] or ""))

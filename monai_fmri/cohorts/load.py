@@ -65,8 +65,12 @@ def load_cohort(
         listing = _discover(root, selection, sources, found)
     if participants:
         listing.participants = Participants.from_table(located(participants, root))
-    elif not listing.participants.values and (root / "participants.tsv").exists():
-        listing.participants = Participants.from_table(root / "participants.tsv")
+    elif (root / "participants.tsv").exists() and not listing.participants.unread:
+        # A data list's own columns come first.
+        listing.participants.unread = root / "participants.tsv"
+        listing.participants.source = (
+            listing.participants.source if listing.participants.values else root / "participants.tsv"
+        )
     runs = check_runs(listing, rules, repetition_time, found)
     if not within_subject:
         with found.collect():

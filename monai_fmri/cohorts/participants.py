@@ -36,9 +36,10 @@ class Participants:
         table = read_table(self.unread)
         id_column = table.find(*ID_COLUMNS) or ID_COLUMNS[0]
         subjects = [subject_id(text) for text in table.text(id_column)]
+        taken = {"", id_column, *self.values}
         for index, column in enumerate(table.columns):
             for subject, row in zip(subjects, table.rows, strict=True):
-                if column and column != id_column:
+                if column not in taken:
                     self.add(subject, column, row[index])
         self.unread = None
 

@@ -46,7 +46,9 @@ class Groups:
                 "subject across their own runs."
             )
         if self.kind in ("subject", "run"):
-            self.of_run = {index: run.subject if self.kind == "subject" else run.name for index, run in self.runs.items()}
+            self.of_run = {
+                index: run.subject if self.kind == "subject" else run.name for index, run in self.runs.items()
+            }
             return
         column = cohort.participants.column(self.kind)
         if missing := sorted({run.subject for run in self.runs.values() if column.get(run.subject) is None}):
@@ -146,7 +148,9 @@ def site_splits(strata: dict[str, Any], site_of: dict[str, str], repeats: int, s
     for repeat in range(repeats):
         random = np.random.default_rng([seed, repeat])
         for fold, site in enumerate(sites):
-            splits.append(_split(repeat, fold, [name for name in strata if site_of[name] == site], strata, share, random))
+            splits.append(
+                _split(repeat, fold, [name for name in strata if site_of[name] == site], strata, share, random)
+            )
     return [*splits, _split(None, None, [], strata, share, np.random.default_rng([seed, 0, 1]))]
 
 

@@ -91,7 +91,9 @@ class Outcomes:
     left_out: LeftOut
 
 
-def read_outcomes(trials: Samples, target: str | None, positive: str | None = None, like: list[str] | None = None) -> Outcomes:
+def read_outcomes(
+    trials: Samples, target: str | None, positive: str | None = None, like: list[str] | None = None
+) -> Outcomes:
     """`like` holds a trained model's classes, which these outcomes must match."""
     cohort = trials.cohort
     if target is None:
@@ -127,7 +129,9 @@ def read_outcomes(trials: Samples, target: str | None, positive: str | None = No
         if set(known) == set(counts):
             positive = like[1]
         elif not all(any(set(values) == set(meaning) for meaning in YES_OVER_NO) for values in (known, counts)):
-            raise InputError(f"{source}: `{target}` has other values than the model's ({', '.join(like)}). Set `positive`.")
+            raise InputError(
+                f"{source}: `{target}` has other values than the model's ({', '.join(like)}). Set `positive`."
+            )
         else:
             same = _negative_then_positive(known, None, "").index(known[1])
             positive = _negative_then_positive(list(counts), None, "")[same]

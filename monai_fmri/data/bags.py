@@ -18,7 +18,9 @@ class Bags:
         self.rows = torch.cat([embeddings, torch.tensor([[float(trial.label)] for trial in trials])], dim=1)
         subjects = np.array([trial.subject for trial in trials])
         first = {trial.subject: trial for trial in reversed(trials)}
-        self.of_subject = {name: replace(trial, frames=np.flatnonzero(subjects == name)) for name, trial in first.items()}
+        self.of_subject = {
+            name: replace(trial, frames=np.flatnonzero(subjects == name)) for name, trial in first.items()
+        }
 
     def samples(self, subjects: list[str]) -> list[Sample]:
         return [self.of_subject[subject] for subject in subjects]

@@ -92,7 +92,9 @@ def fill(entry: PreparedRun, run: Run, grid: Grid, strategy: Strategy) -> None:
                     stream.write(frame[kept])
         fingerprint = hashlib.sha256(first_values.compress(kept, axis=1)).hexdigest()[:16]
         with atomic_writer(entry.path.with_suffix(".npz")) as stream:
-            np.savez(stream, mask=np.packbits(mask), mean=mean[kept], deviation=deviation[kept], fingerprint=fingerprint)
+            np.savez(
+                stream, mask=np.packbits(mask), mean=mean[kept], deviation=deviation[kept], fingerprint=fingerprint
+            )
 
 
 def _read_series(run: Run, grid: Grid) -> tuple[np.ndarray, np.ndarray]:

@@ -45,7 +45,11 @@ class SampleDataset(Dataset):
         index, seed = key if isinstance(key, tuple) else (key, None)
         sample = self.data[index]
         image = self.source.frames(sample.run, sample.frames)
-        item = {"image": self.dense.unpack(image.float()) if self.dense else image, "label": sample.label, "index": index}
+        item = {
+            "image": self.dense.unpack(image.float()) if self.dense else image,
+            "label": sample.label,
+            "index": index,
+        }
         item |= {name: of_subject.get(sample.subject, -1) for name, of_subject in self.subject_facts.items()}
         steps = getattr(self.transform, "transforms", [self.transform] if self.transform else [])
         if seed is not None and any(isinstance(step, Randomizable) for step in steps):
@@ -76,7 +80,9 @@ class StepSampler(Sampler):
         self.pass_length = per_subject * len(self.by_subject) if per_subject else len(data)
         share = -(-batch_size // team.size())
         self.batch_size = share * team.size()
-        self.accumulation = next(n for n in range(1, share + 1) if share % n == 0 and share // n <= (micro_batch or share))
+        self.accumulation = next(
+            n for n in range(1, share + 1) if share % n == 0 and share // n <= (micro_batch or share)
+        )
         self.steps_per_epoch = max(least_steps, -(-self.pass_length // self.batch_size))
         self.first_step = 0
 
@@ -107,7 +113,9 @@ def training_loader(dataset: SampleDataset, sampler: StepSampler, workers: int =
 
 def prediction_loader(dataset: SampleDataset, batch_size: int, workers: int = 0, pin: bool = False) -> DataLoader:
     """This process's share of the batches. They are the batches one process would make, so results agree."""
-    batches = [list(range(start, min(start + batch_size, len(dataset)))) for start in range(0, len(dataset), batch_size)]
+    batches = [
+        list(range(start, min(start + batch_size, len(dataset)))) for start in range(0, len(dataset), batch_size)
+    ]
     return DataLoader(dataset, batch_sampler=team.share(batches), num_workers=workers, pin_memory=pin)
 
 

@@ -17,7 +17,7 @@ from monai_fmri.data import team
 from monai_fmri.data.cache import PreparedRun, cache_entry, cache_folder, fill
 from monai_fmri.data.layout import Layout, unpack_mask
 from monai_fmri.data.store import Store
-from monai_fmri.data.strategy import Strategy
+from monai_fmri.data.strategy import MIXED_CONFOUNDS, Strategy
 from monai_fmri.errors import InputError, Problems
 from monai_fmri.files import located
 from monai_fmri.images.grids import Grid, bounding_box, only_reorients, resample
@@ -45,7 +45,7 @@ def prepare(
 ) -> Store:
     """Prepare training data on their most common grid, or else on the grid and box of `within`."""
     strategy = Strategy.choose(cohort.runs, scale, confounds)
-    strategy.check(cohort.runs, "One strategy serves every run: add them, or set `confounds` to none.")
+    strategy.check(cohort.runs, MIXED_CONFOUNDS)
     input_grid = _most_common_grid(cohort.runs)
     grid = within.grid if within else input_grid.canonical()
     if voxel_size and not within:
@@ -57,7 +57,9 @@ def prepare(
     counts = np.zeros(grid.shape, np.int32)
     for entry in entries:
         counts += unpack_mask(*entry.read("mask"), grid)
-    _check_coverage(cohort, entries, counts > len(entries) / 2 - 0.25, grid, LEAST_COVERAGE, f"other runs' brain. {REMEDY}")
+    _check_coverage(
+        cohort, entries, counts > len(entries) / 2 - 0.25, grid, LEAST_COVERAGE, f"other runs' brain. {REMEDY}"
+    )
     common = (counts >= SHARE_OF_RUNS * len(entries)) & region
     if within:
         _check_coverage(cohort, entries, within.mask, grid, LEAST_MODEL_COVERAGE, "source model's mask. Use its space.")
@@ -65,7 +67,9 @@ def prepare(
         inside[within.box] = True
         common &= inside
     if not common.any():
-        raise InputError(f"{mask or cohort.root}: no voxel of the mask has signal in nine runs of ten. Check its space.")
+        raise InputError(
+            f"{mask or cohort.root}: no voxel of the mask has signal in nine runs of ten. Check its space."
+        )
     layout = Layout(grid, input_grid, common, within.box if within else bounding_box(common, box_size))
     store = _store(cohort, entries, layout, strategy)
     if mask and mask != GREY_MATTER and not only_reorients(grid_of(open_image(located(mask, cohort.root))), grid):

@@ -16,7 +16,9 @@ class Smoother:
         self.layout, self.fwhm = layout, fwhm
         if not fwhm:
             return
-        self.kernels = [_kernel(side, fwhm / size) for side, size in zip(layout.shape, layout.grid.voxel_size, strict=True)]
+        self.kernels = [
+            _kernel(side, fwhm / size) for side, size in zip(layout.shape, layout.grid.voxel_size, strict=True)
+        ]
         reach = _along_axes(torch.from_numpy(layout.box_mask).float()[None], self.kernels)[0]
         self.shape = reach.shape
         self.kept = torch.nonzero(reach.flatten() > 0.25 * reach.max())[:, 0]

@@ -82,7 +82,9 @@ class Store:
         """`series(run) @ weights.T`, by moving the few weights to the stored voxels instead of the reverse."""
         columns, stored = self.columns(run), torch.from_numpy(self.runs[run].series())
         moved = np.zeros((len(weights), stored.shape[1]), np.float32)
-        for target, row in zip(moved, (weights if columns.gain is None else weights * columns.gain).numpy(), strict=True):
+        for target, row in zip(
+            moved, (weights if columns.gain is None else weights * columns.gain).numpy(), strict=True
+        ):
             target[columns.kept] = row[columns.present]
         scores = torch.cat([block.float() @ torch.from_numpy(moved).T for block in stored.split(16)])
         return scores if columns.offset is None else scores + weights @ columns.offset

@@ -12,6 +12,7 @@ from monai_fmri.errors import InputError, Problems
 from monai_fmri.images.cleaning import drift_regressors
 
 NILEARN_STRATEGIES = ("simple", "scrubbing", "compcor", "ica_aroma")
+MIXED_CONFOUNDS = "One strategy serves every run: add them, or set `confounds` to none."
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,12 @@ class Strategy:
     def describe(self) -> str:
         if self.scale == "none" and not self.confounds:
             return "Intensities were used as recorded."
-        named = f"nilearn's {self.confounds} confounds" if isinstance(self.confounds, str) else ", ".join(self.confounds)
+        named = (
+            f"nilearn's {self.confounds} confounds" if isinstance(self.confounds, str) else ", ".join(self.confounds)
+        )
         removed = " and ".join(filter(None, ["polynomial drift" * (self.scale != "none"), named]))
         scaled = {"zscore": "z-scored", "percent": "expressed as percent signal change", "none": "left unscaled"}
-        return f"In each run, {removed} were regressed out and each voxel was {scaled[self.scale]}."
+        return f"In each run, each voxel was cleared of {removed}, and {scaled[self.scale]}."
 
     def regressors(self, run: Run) -> tuple[np.ndarray, np.ndarray]:
         """What to regress out, `(frames, regressors)`, and which frames take part."""

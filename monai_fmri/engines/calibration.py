@@ -5,6 +5,8 @@ import torch
 from scipy import optimize, stats
 from torch.nn import functional
 
+CONFIDENT_MISTAKE = 2.0
+
 
 def log_losses(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     return functional.cross_entropy(logits.double(), labels, reduction="none")
@@ -21,22 +23,29 @@ def fit_scale(scores: torch.Tensor, offset: torch.Tensor, labels: torch.Tensor) 
     return float(np.exp(optimize.minimize_scalar(loss, bounds=(-4, 5), method="bounded").x) / spread)
 
 
-def clearly_lower(losses: torch.Tensor, others: torch.Tensor, level: float = 0.95) -> bool:
-    """A one-sided paired t test."""
-    gains = others - losses
+def clearly_lower(losses: torch.Tensor, others: torch.Tensor, level: float = 0.95, margin: float = 0.0) -> bool:
+    """A one-sided paired t test of whether `losses` are lower by more than `margin`."""
+    gains = others - losses - margin
     if len(gains) < 2:
         return False
     return bool(gains.mean() > stats.t.ppf(level, len(gains) - 1) * gains.std() / len(gains) ** 0.5)
 
 
-def blend_weight(safe: torch.Tensor, rival: torch.Tensor, labels: torch.Tensor, level: float = 0.95) -> float:
-    """The share of `rival`: the one of least log-loss among those that clearly beat `safe` alone, else none.
+def beats_guessing(logits: torch.Tensor, labels: torch.Tensor) -> bool:
+    frequencies = torch.bincount(labels, minlength=logits.shape[1]) / len(labels)
+    return clearly_lower(log_losses(logits, labels), -frequencies[labels].log(), 0.99)
 
-    Small validation sets often favour the worse model, and they also chose the rival's epoch.
+
+def blend_weight(safe: torch.Tensor, rival: torch.Tensor, labels: torch.Tensor, level: float | None = 0.95) -> float:
+    """The share of `rival`: of those that beat `safe` alone at this `level`, the one of least log-loss; else none.
+
+    Small validation sets often favour the worse model, and they also chose the rival's epoch. They may by luck hold
+    none of its confident mistakes, so the gain must also exceed the cost of one. With no `level`, any share may win.
     """
     safe, rival = safe.log_softmax(1), rival.log_softmax(1)
     losses = {share: log_losses(torch.lerp(safe, rival, share), labels) for share in np.linspace(0, 1, 11).tolist()}
-    return min(
-        (share for share in losses if share == 0 or clearly_lower(losses[share], losses[0], level)),
-        key=lambda share: losses[share].mean().item(),
-    )
+    margin = CONFIDENT_MISTAKE / len(labels)
+    allowed = [
+        share for share in losses if not share or not level or clearly_lower(losses[share], losses[0], level, margin)
+    ]
+    return min(allowed, key=lambda share: losses[share].mean().item())

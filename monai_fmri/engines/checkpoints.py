@@ -68,7 +68,9 @@ class Checkpoint:
             dist.all_reduce(votes)
             must_stop = bool(votes)
         if (is_due or must_stop) and team.is_lead():
-            finished = trainer.should_terminate or trainer.step == trainer.state.max_epochs * trainer.sampler.steps_per_epoch
+            finished = (
+                trainer.should_terminate or trainer.step == trainer.state.max_epochs * trainer.sampler.steps_per_epoch
+            )
             states = {name: part.state_dict() for name, part in self.parts.items()}
             save_tensors(self.path, {"step": trainer.step, "finished": finished, **states})
             self.saved_at = time.monotonic()

@@ -49,7 +49,9 @@ class Evidence:
         return scores
 
     def logits(self, path: VoxelPath, items: list[Sample]) -> torch.Tensor:
-        return self.scores(items, self.store.layout.pack(path.weights.cpu()), path.frame_weights.cpu()) + path.bias.cpu()
+        return (
+            self.scores(items, self.store.layout.pack(path.weights.cpu()), path.frame_weights.cpu()) + path.bias.cpu()
+        )
 
 
 @dataclass

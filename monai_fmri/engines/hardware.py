@@ -2,15 +2,17 @@
 
 import os
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import torch
+from monai.networks import eval_mode
 from torch import nn
 
 from monai_fmri.errors import InputError
 
 M = TypeVar("M", bound=nn.Module)
+LEAST_MARGIN = 2
 
 
 def has_native_bfloat16(device: torch.device) -> bool:
@@ -41,6 +43,23 @@ class Hardware:
             if isinstance(module, nn.Conv3d | nn.ConvTranspose3d):
                 module.weight.data = module.weight.data.to(memory_format=torch.channels_last_3d)
         return network
+
+    def suited_to(self, network: nn.Module, inputs: torch.Tensor) -> "Hardware":
+        """Single precision where a CPU convolution would meet a volume hardly larger than its kernel.
+
+        There PyTorch 2.13's bfloat16 kernels give wrong values or corrupt memory, and would gain nothing.
+        """
+        if self.is_gpu or not self.bfloat16:
+            return self
+        margins: list[int] = []
+
+        def measure(module: nn.Module, arguments: tuple[torch.Tensor, ...]) -> None:
+            if isinstance(module, nn.Conv3d | nn.ConvTranspose3d):
+                margins.append(min(arguments[0].shape[2:]) - max(module.kernel_size))
+
+        with eval_mode(network), nn.modules.module.register_module_forward_pre_hook(measure):
+            network(inputs[:1])
+        return self if min(margins, default=LEAST_MARGIN) >= LEAST_MARGIN else replace(self, bfloat16=False)
 
     def autocast(self) -> AbstractContextManager:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)

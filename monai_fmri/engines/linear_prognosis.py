@@ -86,7 +86,9 @@ class LinearPrognosis:
         without_own = agreement - (left_out + influence) * centred[:, None]
         scores = (_merit(without_own / norm, n) * (left_out / spread)).sum(axis=1)
         slope, bias = _calibration(scores, labels)
-        weights = (_merit(agreement / norm, n) / spread * slope[:, None, None]).reshape(len(labels), *self.to_duals.shape[:2], 1)
+        weights = (_merit(agreement / norm, n) / spread * slope[:, None, None]).reshape(
+            len(labels), *self.to_duals.shape[:2], 1
+        )
         duals = ((centred @ self.to_duals.reshape(-1, n).T).reshape(*weights.shape[:3], n) * weights).sum(axis=2)
         test = duals.reshape(len(labels), -1) @ self.test_kernels.transpose(0, 2, 1).reshape(duals[0].size, -1)
         return LinearFit(duals, bias, slope[:, None] * scores + bias[:, None], test + bias[:, None])

@@ -36,7 +36,9 @@ def embed_frames(encoder: nn.Module, store: Store, run: int, frames: np.ndarray,
 class Embeddings:
     """Each frame that a sample uses, embedded once and kept on disk."""
 
-    def __init__(self, encoder: nn.Module, store: Store, samples: Sequence[Sample], hardware: Hardware, folder: Path) -> None:
+    def __init__(
+        self, encoder: nn.Module, store: Store, samples: Sequence[Sample], hardware: Hardware, folder: Path
+    ) -> None:
         self.folder, self.rows = folder, {}
         for run, positions in by_run(list(samples)).items():
             self.rows[run] = np.unique(np.concatenate([samples[position].frames for position in positions]))
@@ -87,7 +89,9 @@ def attention_stage(
     """With the encoder `frozen`, overlapping windows and later epochs share each frame's embedding."""
     if frozen:
         if not can_embed_once(path, transforms):
-            raise InputError("a frozen stage needs a network with a frame encoder, and transforms that only pick frames.")
+            raise InputError(
+                "a frozen stage needs a network with a frame encoder, and transforms that only pick frames."
+            )
         assert isinstance(path, AttentionPath)
         embeddings = Embeddings(path.encoder, store, samples, hardware, folder / "embeddings")
         return Stage(hardware.place(path.temporal), embeddings, None)
@@ -97,7 +101,12 @@ def attention_stage(
 
 
 def prediction_stage(
-    path: nn.Module, store: Store, samples: Sequence[Sample], hardware: Hardware, output_dir: Path | None, transform: Compose
+    path: nn.Module,
+    store: Store,
+    samples: Sequence[Sample],
+    hardware: Hardware,
+    output_dir: Path | None,
+    transform: Compose,
 ) -> Stage:
     frozen = output_dir is not None and can_embed_once(path, [transform])
     return attention_stage(path, store, samples, hardware, Path(output_dir or "") / "fits", 0, [transform], frozen)

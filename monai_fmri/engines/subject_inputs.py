@@ -53,8 +53,12 @@ def linear_logits(network: Prognosis, trials: Samples, store: Store, subjects: l
     """A trial type that a subject lacks counts as the training mean, and so adds nothing."""
     weights, of_subject, log_odds = store.layout.pack(network.linear_weights.cpu()), by_subject(trials.items), []
     for subject in subjects:
-        scores = (weights * mean_responses(trials, store, of_subject[subject])).sum(dim=1) - network.linear_offsets.cpu()
-        log_odds.append(scores[sorted({trial.label for trial in of_subject[subject]})].sum() + network.linear_bias.cpu())
+        scores = (weights * mean_responses(trials, store, of_subject[subject])).sum(
+            dim=1
+        ) - network.linear_offsets.cpu()
+        log_odds.append(
+            scores[sorted({trial.label for trial in of_subject[subject]})].sum() + network.linear_bias.cpu()
+        )
     return as_logits(torch.stack(log_odds))
 
 

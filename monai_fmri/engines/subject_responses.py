@@ -50,12 +50,16 @@ class SubjectResponses:
 
     def __init__(self, trials: Samples, store: Store, subjects: list[str], cache_dir: str | Path | None = None) -> None:
         self.subjects, self.layout = subjects, store.layout
-        self.smoothers = [Smoother(self.layout, width * self.layout.grid.voxel_size.min()) for width in WIDTHS_IN_VOXELS]
+        self.smoothers = [
+            Smoother(self.layout, width * self.layout.grid.voxel_size.min()) for width in WIDTHS_IN_VOXELS
+        ]
         self.counts = np.zeros((len(subjects), len(trials.classes)), int)
         of_subject = by_subject(trials.items)
         files = [tempfile.TemporaryFile(dir=cache_folder(cache_dir)) for _ in self.smoothers]  # noqa: SIM115
         for row, subject in enumerate(subjects):
-            self.counts[row] = np.bincount([trial.label for trial in of_subject[subject]], minlength=len(trials.classes))
+            self.counts[row] = np.bincount(
+                [trial.label for trial in of_subject[subject]], minlength=len(trials.classes)
+            )
             responses = mean_responses(trials, store, of_subject[subject])
             for file, smoother in zip(files, self.smoothers, strict=True):
                 file.write(smoother(responses).numpy().tobytes())

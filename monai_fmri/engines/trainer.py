@@ -40,6 +40,7 @@ class Trainer(SupervisedTrainer):
     ) -> None:
         self.hardware, self.module = hardware, hardware.place(network)
         self.sampler: StepSampler = train_data_loader.batch_sampler  # type: ignore[assignment]
+        self.tuned: Hardware | None = None
         self.parallel: DistributedDataParallel | None = None
         if team.size() > 1:
             if hardware.is_gpu:
@@ -84,11 +85,12 @@ class Trainer(SupervisedTrainer):
             dist.broadcast(buffer, 0)
 
     def _iteration(self, engine: Any, batchdata: dict[str, Any]) -> dict[str, Any]:
-        torch.manual_seed(hash((self.sampler.seed, self.state.iteration, team.rank())) % 2**63)
         inputs, targets = self.prepare_batch(batchdata, self.state.device, self.non_blocking)
+        self.tuned = self.tuned or self.hardware.suited_to(self.module, inputs)
+        torch.manual_seed(hash((self.sampler.seed, self.state.iteration, team.rank())) % 2**63)
         self.network.train()
         with self.parallel.no_sync() if self.parallel and not self.has_stepped else nullcontext():
-            with self.hardware.autocast():
+            with self.tuned.autocast():
                 loss = self.loss_function(self.inferer(inputs, self.network), targets)
             (loss / self.accumulation_steps).backward()
         if self.has_stepped:

@@ -121,7 +121,9 @@ def _candidates(
     for fold, fit in enumerate(fits):
         weights, offsets = map(torch.cat, zip(*(fit.collapsed(course, level) for level in THRESHOLDS), strict=True))
         held_out = np.flatnonzero(folds == fold)
-        scores[held_out] = evidence.scores([items[at] for at in held_out], weights, evidence.averaging @ course) - offsets
+        scores[held_out] = (
+            evidence.scores([items[at] for at in held_out], weights, evidence.averaging @ course) - offsets
+        )
     counts = summary.counts.sum(dim=0)
     prior, members = torch.log((counts + 1e-3) / len(items)), functional.one_hot(labels, len(counts))
     for threshold, own in zip(THRESHOLDS, scores.chunk(len(THRESHOLDS), dim=1), strict=True):

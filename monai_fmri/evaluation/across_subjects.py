@@ -27,7 +27,9 @@ def group_metrics(subjects: dict[str, dict[str, Any]]) -> dict[str, Any]:
     shared = [name for name in each[0]["baselines"] if all(name in one["baselines"] for one in each)]
     return {
         **_mean_scores(each),
-        "p_value": float(stats.wilcoxon(above, alternative="greater").pvalue) if above.any() and len(above) > 1 else 1.0,
+        "p_value": float(stats.wilcoxon(above, alternative="greater").pvalue)
+        if above.any() and len(above) > 1
+        else 1.0,
         "n_test": sum(one["n_test"] for one in each),
         "n_subjects": len(each),
         "classes": each[0]["classes"],

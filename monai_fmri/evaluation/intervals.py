@@ -36,7 +36,10 @@ class Precision:
             return [0.0, 1.0]
         ratio = self.quantile**2 / (n * self.share)
         centre, half = value + ratio / 2, np.sqrt(ratio * value * (1 - value) + ratio**2 / 4)
-        return [min(value, max(0.0, (centre - half) / (1 + ratio))), max(value, min(1.0, (centre + half) / (1 + ratio)))]
+        return [
+            min(value, max(0.0, (centre - half) / (1 + ratio))),
+            max(value, min(1.0, (centre + half) / (1 + ratio))),
+        ]
 
     def around(self, value: float, variance: float, low: float = -np.inf, high: float = np.inf) -> Interval:
         half = min(self.quantile, 1e6) * np.sqrt(variance / self.share)
@@ -53,4 +56,7 @@ class Precision:
             return (area - value) ** 2 - self.quantile**2 * variance / (n_positive * n_negative * self.share)
 
         inner = float(np.clip(value, 1e-9, 1 - 1e-9))
-        return [optimize.brentq(excess, *ends) if edge != value else edge for edge, ends in ((0.0, (0, inner)), (1.0, (inner, 1)))]
+        return [
+            optimize.brentq(excess, *ends) if edge != value else edge
+            for edge, ends in ((0.0, (0, inner)), (1.0, (inner, 1)))
+        ]

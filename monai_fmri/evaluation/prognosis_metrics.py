@@ -60,9 +60,13 @@ def _calibration(predictions: Predictions) -> dict[str, Any]:
     for _ in range(50):
         fitted = special.expit(design @ coefficients)
         information = weight * (design.T * fitted * (1 - fitted)) @ design + 0.01 * np.eye(2)
-        coefficients += np.linalg.solve(information, weight * design.T @ (predictions.labels - fitted) - 0.01 * coefficients)
+        coefficients += np.linalg.solve(
+            information, weight * design.T @ (predictions.labels - fitted) - 0.01 * coefficients
+        )
     results: dict[str, Any] = {}
-    for name, value, variance in zip(("intercept", "slope"), coefficients, np.diag(np.linalg.inv(information)), strict=True):
+    for name, value, variance in zip(
+        ("intercept", "slope"), coefficients, np.diag(np.linalg.inv(information)), strict=True
+    ):
         results[f"calibration_{name}"] = float(value)
         results[f"calibration_{name}_ci"] = predictions.precision().around(value, variance)
     return results
@@ -85,15 +89,19 @@ def prognosis_metrics(predictions: Predictions, simulated: bool) -> dict[str, An
     }
     if "covariates" in baselines:
         metrics["added_by_scans"] = _difference(predictions, "covariates_and_scans", "covariates")
-    return metrics | _calibration(predictions) | {
-        "n_test": n,
-        "n_positive": round(sizes[1]),
-        "classes": predictions.classes,
-        "positive": predictions.classes[1],
-        "simulated": simulated,
-        "confounded_by": [name for name in NUISANCES if name in baselines and _explains(baselines[name], sizes)],
-        "baselines": baselines,
-    }
+    return (
+        metrics
+        | _calibration(predictions)
+        | {
+            "n_test": n,
+            "n_positive": round(sizes[1]),
+            "classes": predictions.classes,
+            "positive": predictions.classes[1],
+            "simulated": simulated,
+            "confounded_by": [name for name in NUISANCES if name in baselines and _explains(baselines[name], sizes)],
+            "baselines": baselines,
+        }
+    )
 
 
 def _explains(control: dict[str, Any], sizes: np.ndarray) -> bool:

@@ -17,7 +17,9 @@ from monai_fmri.evaluation.event_controls import majority
 NUISANCES = ("motion", "signal_to_noise", "trial_counts", "site")
 
 
-def covariate_features(participants: Participants, names: object, subjects: list[str], target: str) -> np.ndarray | None:
+def covariate_features(
+    participants: Participants, names: object, subjects: list[str], target: str
+) -> np.ndarray | None:
     """Numbers as they are, with NaN where missing; text as a column for each value."""
     columns = []
     for name in as_texts(names):

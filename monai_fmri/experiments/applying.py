@@ -14,7 +14,9 @@ from monai_fmri.experiments.wiring import Wiring
 def claim_for_model(wiring: Wiring, *data: Any) -> tuple[Wiring, Path]:
     samples, store = wiring["samples"], wiring["store"]
     outputs.log_data(samples, store, "sample")
-    return outputs.claim_output(wiring, outputs.samples_digest(samples), store.identity, wiring["model"].checksum, *data)
+    return outputs.claim_output(
+        wiring, outputs.samples_digest(samples), store.identity, wiring["model"].checksum, *data
+    )
 
 
 def unseen_samples(wiring: Wiring) -> tuple[Samples, list[str]]:

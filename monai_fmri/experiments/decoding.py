@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from monai_fmri.cohorts.samples import Sample, Samples, labels_of
+from monai_fmri.cohorts.samples import Sample, Samples
 from monai_fmri.cohorts.splits import Groups, Split, listed_split, make_splits
 from monai_fmri.cohorts.tables import write_table
 from monai_fmri.data.store import Store
@@ -46,7 +46,9 @@ def plan_transfer_splits(
 
 def train(wiring: Wiring) -> Path:
     checked("paths", wiring["paths"], choice("both", "attention", "voxel"))
-    return outputs.announce(within_subject.train(wiring, cross_validate) if wiring["within_subject"] else cross_validate(wiring))
+    return outputs.announce(
+        within_subject.train(wiring, cross_validate) if wiring["within_subject"] else cross_validate(wiring)
+    )
 
 
 def cross_validate(wiring: Wiring) -> Path:
@@ -57,7 +59,12 @@ def cross_validate(wiring: Wiring) -> Path:
     wiring, folder = outputs.claim_output(wiring, *data, splits)
     if not outputs.is_finished(folder):
         outputs.log_data(samples, wiring["store"], "event")
-        run_fits(wiring, {split.name: {"split": split} for split in splits}, fit_decoder, lambda done: _conclude(wiring, done))
+        run_fits(
+            wiring,
+            {split.name: {"split": split} for split in splits},
+            fit_decoder,
+            lambda done: _conclude(wiring, done),
+        )
     return folder
 
 
@@ -97,7 +104,9 @@ def _conclude(wiring: Wiring, results: dict[str, Result]) -> None:
     outputs.finish(folder, metrics | {"learning_curves": curves}, sections.headline(metrics, groups.kind))
 
 
-def _explanations(wiring: Wiring, results: dict[str, Result], final: Result, network: Any, backdrop: brains.Backdrop) -> Section:
+def _explanations(
+    wiring: Wiring, results: dict[str, Result], final: Result, network: Any, backdrop: brains.Backdrop
+) -> Section:
     if not wiring["explain"]:
         return Section("")
     folder, samples, layout = wiring["output_dir"], wiring["samples"], wiring["store"].layout
@@ -107,7 +116,9 @@ def _explanations(wiring: Wiring, results: dict[str, Result], final: Result, net
     maps = MapWriter(folder, layout, wiring["region_atlas"], samples.cohort.simulated)
     for label in explanation.means if explanation.layer else ():
         frames = explanation.grad_cam(label, layout)
-        shown = min(wiring["map_frame"], len(frames)) - 1 if wiring["map_frame"] else frames.max(axis=(1, 2, 3)).argmax()
+        shown = (
+            min(wiring["map_frame"], len(frames)) - 1 if wiring["map_frame"] else frames.max(axis=(1, 2, 3)).argmax()
+        )
         maps.add("grad_cam", samples.classes[label], frames, int(shown), interval)
     for name, pattern in zip(samples.classes, final.get("patterns", ()), strict=False):
         maps.add("pattern", name, pattern[None].numpy())
@@ -121,4 +132,6 @@ def _explanations(wiring: Wiring, results: dict[str, Result], final: Result, net
         write_table(folder / "importance_over_time.tsv", rows)
     weights = None if network.voxel is None else network.voxel.frame_weights.numpy()
     blocks: list[Block] = [sections.time_pictures(explanation, samples.classes, seconds, weights)]
-    return Section("What the model looked at", blocks + brains.map_blocks(backdrop, maps.maps, sections.MAPS, maps.peaks()))
+    return Section(
+        "What the model looked at", blocks + brains.map_blocks(backdrop, maps.maps, sections.MAPS, maps.peaks())
+    )

@@ -68,8 +68,12 @@ def infer(wiring: Wiring) -> Path:
         model, samples, store = wiring["model"], wiring["samples"], wiring["store"]
         simulated, is_sliding = samples.cohort.simulated or model.recipe["simulated"], samples.timing.get("sliding")
         is_labelled = any(sample.event.label for sample in samples.items)
-        cases = [event_case(samples, one) | ({"label": one.event.label} if is_labelled else {}) for one in samples.items]
-        rows = (prediction_row(case, model.classes, row, simulated) for case, row in zip(cases, probabilities, strict=True))
+        cases = [
+            event_case(samples, one) | ({"label": one.event.label} if is_labelled else {}) for one in samples.items
+        ]
+        rows = (
+            prediction_row(case, model.classes, row, simulated) for case, row in zip(cases, probabilities, strict=True)
+        )
         write_table(folder / "predictions.tsv", rows)
         unit = "window" if is_sliding else "event"
         summary = f"Predicted {len(cases)} {unit}s in {len(by_run(samples.items))} run(s); see predictions.tsv."
@@ -90,10 +94,14 @@ def infer(wiring: Wiring) -> Path:
 
 
 def _over_time(samples: Samples, probabilities: np.ndarray) -> list[Block]:
-    blocks: list[Block] = [Text("The model has no class for rest, so between events it must choose among those it knows.")]
+    blocks: list[Block] = [
+        Text("The model has no class for rest, so between events it must choose among those it knows.")
+    ]
     for run, positions in list(by_run(samples.items).items())[:MOST_PLOTTED]:
         onsets = [samples.items[at].event.onset for at in positions]
-        series: dict[str, Any] = {name: (onsets, probabilities[positions, label]) for label, name in enumerate(samples.classes)}
+        series: dict[str, Any] = {
+            name: (onsets, probabilities[positions, label]) for label, name in enumerate(samples.classes)
+        }
         blocks.append(charts.lines(series, "Onset (s)", "Probability", samples.cohort.runs[run].name, 9.5))
     return blocks
 
@@ -106,7 +114,9 @@ def evaluate(wiring: Wiring) -> Path:
             samples.left_out.add("event", "not one of the model's classes", sample.event.label)
     samples = replace(samples, items=[sample for sample in samples.items if sample.label >= 0])
     if not samples.items:
-        raise InputError(f"{samples.cohort.root}: no event has one of the model's classes ({', '.join(model.classes)}).")
+        raise InputError(
+            f"{samples.cohort.root}: no event has one of the model's classes ({', '.join(model.classes)})."
+        )
     groups = Groups(samples, wiring["group"])
     wiring, folder = claim_for_model(wiring.derive(samples=samples))
     if not outputs.is_finished(folder) and (probabilities := _probabilities(wiring)):
@@ -131,6 +141,8 @@ def _controls(samples: Samples, groups: Groups, model: TrainedModel) -> dict[str
     for names in deal(groups.strata(samples.items), min(CONTROL_FOLDS, len(groups.names)), np.random.default_rng(0)):
         if train := groups.select(samples.items, set(groups.names) - set(names)):
             for name, values in controls.probabilities(train, groups.select(samples.items, names), 0).items():
-                results.setdefault(name, np.zeros((len(of_sample), len(model.classes))))[np.isin(of_sample, names)] = values
+                results.setdefault(name, np.zeros((len(of_sample), len(model.classes))))[np.isin(of_sample, names)] = (
+                    values
+                )
     counts = np.array(model.recipe["class_counts"])
     return results | {"majority": np.tile(counts / counts.sum(), (len(of_sample), 1))}

@@ -7,17 +7,21 @@ import torch
 from monai_fmri.cohorts.samples import by_run, labels_of
 from monai_fmri.cohorts.windows import is_rapid
 from monai_fmri.data import team
+from monai_fmri.data.datasets import SampleDataset
 from monai_fmri.data.store import NoiseStore
-from monai_fmri.engines.calibration import blend_weight
+from monai_fmri.engines.calibration import beats_guessing, blend_weight
 from monai_fmri.engines.evidence import Evidence
 from monai_fmri.engines.predictor import Predictor
 from monai_fmri.engines.stages import Stage
 from monai_fmri.engines.voxel_fit import fit_voxel_path
+from monai_fmri.engines.warm_start import warm_start
+from monai_fmri.errors import InputError
 from monai_fmri.experiments.fits import Result, train_stage
 from monai_fmri.experiments.models import load_whole, save_model
 from monai_fmri.experiments.wiring import Wiring
 from monai_fmri.explain.decoding import explain_fit
 from monai_fmri.networks.band import BAnD
+from monai_fmri.networks.encoders import CompactEncoder
 from monai_fmri.networks.layers import Rescale
 
 
@@ -42,8 +46,10 @@ def fit_decoder(wiring: Wiring) -> Result | None:
         voxel, result["patterns"] = evidence.logits(network.voxel, fit.test), fitted.patterns
         result["choices"] = {"Smoothing (mm)": fitted.fwhm, "Shrinkage threshold": fitted.threshold}
         if on_validation is not None:
-            labels = torch.from_numpy(labels_of(fit.validation))
-            share = blend_weight(fitted.held_out[len(fit.train) :], on_validation, labels)
+            labels, first = torch.from_numpy(labels_of(known)), len(fit.train)
+            # The blend leans to the voxel path only where that has found something.
+            level = 0.95 if beats_guessing(fitted.held_out, labels) else None
+            share = blend_weight(fitted.held_out[first:], on_validation, labels[first:], level)
             network.blend.weight.fill_(share)
             result["choices"]["Attention path's share"] = share
     if fit.test:
@@ -52,9 +58,13 @@ def fit_decoder(wiring: Wiring) -> Result | None:
         if attention is not None and wiring["explain"] and wiring["split"].repeat == 0:
             dataset = wiring["validate::dataset"].replaced(data=fit.test, source=store)
             device, predicted = wiring["hardware"].device, attention.argmax(1).numpy()
-            result["explanation"] = explain_fit(network.attention.to(device), dataset, store, predicted, wiring["explain"], device)
+            result["explanation"] = explain_fit(
+                network.attention.to(device), dataset, store, predicted, wiring["explain"], device
+            )
     result["probabilities"] = {name: torch.as_tensor(values) for name, values in result["probabilities"].items()}
-    frequencies = torch.bincount(torch.from_numpy(labels_of(fit.train + fit.validation)), minlength=len(samples.classes))
+    frequencies = torch.bincount(
+        torch.from_numpy(labels_of(fit.train + fit.validation)), minlength=len(samples.classes)
+    )
     facts = {"estimates": evidence.estimates, "dense": wiring["dense"], "class_counts": frequencies.tolist()}
     save_model(fit.folder / "model.pt", wiring, "decoding", samples.classes, **facts)
     return result
@@ -62,7 +72,9 @@ def fit_decoder(wiring: Wiring) -> Result | None:
 
 def path_probabilities(network: BAnD, attention: torch.Tensor | None, voxel: torch.Tensor | None) -> dict[str, Any]:
     """The model's probabilities from its paths' logits, and each path's own."""
-    paths = {name: logits for name, logits in (("attention_path", attention), ("voxel_path", voxel)) if logits is not None}
+    paths = {
+        name: logits for name, logits in (("attention_path", attention), ("voxel_path", voxel)) if logits is not None
+    }
     model = network.blend(voxel, attention) if len(paths) == 2 else next(iter(paths.values()))
     return {name: logits.double().softmax(1) for name, logits in {"model": model, **paths}.items()}
 
@@ -87,16 +99,26 @@ def _train_attention_path(wiring: Wiring) -> tuple[Wiring, dict[str, Any]]:
             break
         if encoder is not None:
             load_whole(path.encoder, encoder, origin)
-        elif stage["store"].strategy.scale == "none":
-            _set_intensity_scale(path, *stage["store"].intensity_scale(list(by_run(stage["fit"].train))))
+        if not stage["frozen"]:
+            _adapt_to_data(stage, path, is_trained=encoder is not None)
         histories[stage["stage_name"]] = train_stage(stage)
         encoder = path.encoder.state_dict() if hasattr(path, "encoder") else None
     return stage, histories
 
 
-def _set_intensity_scale(path: torch.nn.Module, mean: float, deviation: float) -> None:
+def _adapt_to_data(stage: Wiring, path: torch.nn.Module, is_trained: bool) -> None:
+    """Set what is computed from the training samples instead of learned."""
+    store, train = stage["store"], stage["fit"].train
     for module in path.modules():
-        if isinstance(module, Rescale):
+        if isinstance(module, CompactEncoder):
+            if store.strategy.scale == "none":
+                raise InputError("the default encoder needs `scale` zscore or percent; only the paper's take raw data.")
+            dataset = SampleDataset(
+                train, store, stage["validate::preprocessing"], store.layout if stage["dense"] else None
+            )
+            warm_start(module, dataset, store.layout, is_trained)
+        elif isinstance(module, Rescale) and store.strategy.scale == "none":
+            mean, deviation = store.intensity_scale(list(by_run(train)))
             module.mean.fill_(mean)
             module.deviation.fill_(deviation)
 

@@ -52,7 +52,9 @@ class Fit:
         return self.output_dir / "tensorboard" / self.name / stage
 
 
-def make_fit(samples: Samples, groups: Groups, split: Split, output_dir: str | None, seed: int, name: str | None = None) -> Fit:
+def make_fit(
+    samples: Samples, groups: Groups, split: Split, output_dir: str | None, seed: int, name: str | None = None
+) -> Fit:
     parts = (groups.select(samples.items, names) for names in (split.train, split.validation, split.test))
     train, validation, test = parts
     return Fit(name or split.name, train, validation, test, Path(output_dir or "runs"), seed)

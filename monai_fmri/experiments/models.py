@@ -34,7 +34,9 @@ def build(definition: Any, source: Path) -> Any:
     if "_target_" not in definition:
         return arguments
     name = definition["_target_"]
-    target = locate(name) if "." in name else locate(f"monai.transforms.{name}") or locate(f"monai.networks.nets.{name}")
+    target = (
+        locate(name) if "." in name else locate(f"monai.transforms.{name}") or locate(f"monai.networks.nets.{name}")
+    )
     if not (isinstance(target, type) and issubclass(target, nn.Module | Transform)):
         raise InputError(f"{source}: needs `{name}`, which is not an installed network or transform.")
     try:
@@ -47,7 +49,9 @@ def load_whole(network: nn.Module, weights: dict[str, torch.Tensor], source: Pat
     try:
         network.load_state_dict(weights, strict=True)
     except RuntimeError as error:
-        raise InputError(f"{source}: its weights do not fit the network. {' '.join(str(error).split())[:300]}") from error
+        raise InputError(
+            f"{source}: its weights do not fit the network. {' '.join(str(error).split())[:300]}"
+        ) from error
 
 
 @dataclass
@@ -96,7 +100,9 @@ def save_model(path: Path, wiring: Wiring, kind: str, classes: list[str], **fact
         "classes": classes,
         "simulated": samples.cohort.simulated,
         "benchmark": samples.cohort.benchmark,
-        "events": {name: getattr(rules, name) for name in ("label_column", "conditions", "event_filter", "cue_and_probe")},
+        "events": {
+            name: getattr(rules, name) for name in ("label_column", "conditions", "event_filter", "cue_and_probe")
+        },
         "timing": samples.timing,
         "n_frames": samples.n_frames,
         "cleaning": vars(store.strategy),
@@ -119,8 +125,12 @@ def load_model(model_dir: str | Path | None, kind: str | None = None, network: n
     else:
         path = folder if folder.is_file() else folder / "model.pt"
         if not path.exists():
-            hint = f"It has a model for each subject: use {folder}/subjects/ID." if (folder / "subjects").is_dir() else ""
-            raise InputError(f"{folder}: no model.pt. {hint or '`model_dir` must be a finished run or an exported bundle.'}")
+            hint = (
+                f"It has a model for each subject: use {folder}/subjects/ID." if (folder / "subjects").is_dir() else ""
+            )
+            raise InputError(
+                f"{folder}: no model.pt. {hint or '`model_dir` must be a finished run or an exported bundle.'}"
+            )
         recipe = load_tensors(path)
         if not isinstance(recipe, dict) or not {"format_version", "state_dict"} <= recipe.keys():
             raise InputError(f"{path}: not a monai_fmri model.")

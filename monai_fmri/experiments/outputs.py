@@ -13,8 +13,8 @@ from typing import Any
 from filelock import FileLock
 
 from monai_fmri import __version__
-from monai_fmri.cohorts.samples import Samples
 from monai_fmri.cohorts.records import LeftOut
+from monai_fmri.cohorts.samples import Samples
 from monai_fmri.data import team
 from monai_fmri.data.store import Store
 from monai_fmri.errors import InputError
@@ -41,7 +41,9 @@ def digest(*parts: Any) -> str:
 
 
 def samples_digest(samples: Samples) -> str:
-    return digest([run.name for run in samples.cohort.runs], [(one.run, one.event, one.frames.tolist()) for one in samples.items])
+    return digest(
+        [run.name for run in samples.cohort.runs], [(one.run, one.event, one.frames.tolist()) for one in samples.items]
+    )
 
 
 def locked(folder: Path) -> FileLock:
@@ -68,7 +70,9 @@ def finish(folder: Path, metrics: dict[str, Any], summary: str) -> None:
 def log_data(samples: Samples, store: Store, unit: str, *ledgers: LeftOut) -> None:
     cohort = samples.cohort
     log.info("%d subject(s), %d run(s), %d %ss.", len(cohort.subjects), len(cohort.runs), len(samples.items), unit)
-    left_out = [f"Left out {line}." for ledger in (cohort.left_out, samples.left_out, *ledgers) for line in ledger.lines()]
+    left_out = [
+        f"Left out {line}." for ledger in (cohort.left_out, samples.left_out, *ledgers) for line in ledger.lines()
+    ]
     for line in (*cohort.notes, *store.notes, *left_out):
         log.info("%s", line)
 
@@ -76,7 +80,9 @@ def log_data(samples: Samples, store: Store, unit: str, *ledgers: LeftOut) -> No
 def announce(folder: Path) -> Path:
     if (folder / FINISHED).exists():
         metrics = read_json(folder / FINISHED)
-        log.info("%s%s\nReport: %s", "Simulated data. " * metrics["simulated"], metrics["summary"], folder / "report.html")
+        log.info(
+            "%s%s\nReport: %s", "Simulated data. " * metrics["simulated"], metrics["summary"], folder / "report.html"
+        )
     else:
         log.info("This task's fits are done. The last task to finish writes %s.", folder / "report.html")
     return folder
@@ -104,12 +110,16 @@ def _claim(wiring: Wiring, data: str) -> Path:
         if (other := wiring.config.get(name) and wiring[name]) and Path(other).resolve() == folder.resolve():
             raise InputError(f"{folder}: `output_dir` is also `{name}`. Give the results a folder of their own.")
     folder.mkdir(parents=True, exist_ok=True)
-    config = json.loads(json.dumps({key: value for key, value in wiring.config.items() if key not in CIRCUMSTANCES}, default=str))
+    config = json.loads(
+        json.dumps({key: value for key, value in wiring.config.items() if key not in CIRCUMSTANCES}, default=str)
+    )
     with locked(folder):
         if present := [folder / name for name in OURS if (folder / name).exists()]:
             earlier = read_json(folder / "config.json") if (folder / "config.json").exists() else {}
             if "data_digest" not in earlier:
-                raise InputError(f"{present[0]}: not written by monai_fmri, and in the way. Choose another `output_dir`.")
+                raise InputError(
+                    f"{present[0]}: not written by monai_fmri, and in the way. Choose another `output_dir`."
+                )
             changed = sorted(key for key in config | earlier["config"] if config.get(key) != earlier["config"].get(key))
             changed = changed or ["the data or the model"] * (earlier["data_digest"] != data)
             is_done = (folder / FINISHED).exists()
@@ -128,5 +138,7 @@ def _claim(wiring: Wiring, data: str) -> Path:
         versions = {"monai_fmri": __version__} | {name: version(name) for name in LIBRARIES}
         settings = json.loads(json.dumps(wiring.settings() | {"output_dir": folder}, default=str))
         record = {"settings": settings, "hardware": str(wiring["hardware"]), "versions": versions}
-        write_json(folder / "config.json", {"format_version": FORMAT_VERSION, **record, "data_digest": data, "config": config})
+        write_json(
+            folder / "config.json", {"format_version": FORMAT_VERSION, **record, "data_digest": data, "config": config}
+        )
     return folder

@@ -60,7 +60,13 @@ def site_numbers(site_of: dict[str, str], is_needed: bool) -> dict[str, int]:
 
 
 def plan_splits(
-    samples: Samples, groups: Groups, outcomes: Outcomes, site_of: dict[str, str] | None, folds: int | None, repeats: int, seed: int
+    samples: Samples,
+    groups: Groups,
+    outcomes: Outcomes,
+    site_of: dict[str, str] | None,
+    folds: int | None,
+    repeats: int,
+    seed: int,
 ) -> list[Split]:
     """Stratified folds or, given `site_of`, one fold for each site."""
     if groups.kind == "run":
@@ -75,7 +81,9 @@ def plan_splits(
     elif not folds or min(sizes.values()) < folds:
         raise InputError(f"too few subjects for {folds} folds: {counted}, and each fold needs both. Lower `folds`.")
     else:
-        splits = make_splits(strata, kind=groups.kind, folds=folds, repeats=repeats, seed=seed, validation_share=VALIDATION_SHARE)
+        splits = make_splits(
+            strata, kind=groups.kind, folds=folds, repeats=repeats, seed=seed, validation_share=VALIDATION_SHARE
+        )
     for split in splits:
         training = Counter(outcomes.of[subject] for subject in groups.members(split.train))
         if min(training[0], training[1]) < FEWEST_PER_OUTCOME:
@@ -95,7 +103,16 @@ def held_out_subjects(outcomes: Outcomes, groups: Groups, tests: list[tuple[Spli
 
 def train(wiring: Wiring) -> Path:
     checked("paths", wiring["paths"], choice("both", "ensemble", "linear"))
-    checks = ("hardware", "region_atlas", "cohort", "outcomes", "samples", "site_of", "site_numbers", "covariate_values")
+    checks = (
+        "hardware",
+        "region_atlas",
+        "cohort",
+        "outcomes",
+        "samples",
+        "site_of",
+        "site_numbers",
+        "covariate_values",
+    )
     wiring = wiring.keeping(*checks, "groups", "splits", "store", "controls")
     samples, splits, covariates = wiring["samples"], wiring["splits"], wiring["covariate_values"]
     facts = (wiring["outcomes"].of, wiring["site_of"], None if covariates is None else covariates.tolist(), splits)
@@ -133,7 +150,9 @@ def _permutation_tests(wiring: Wiring, results: dict[str, Result]) -> list[tuple
         chances = np.zeros((count + 1, len(responses.subjects)))
         for number, row in enumerate(chances):
             for split, rows in zip(splits, tested, strict=True):
-                row[rows] = results[f"permutation-{number}_" * bool(number) + split.name]["probabilities"][HEADLINE][:, 1]
+                row[rows] = results[f"permutation-{number}_" * bool(number) + split.name]["probabilities"][HEADLINE][
+                    :, 1
+                ]
         tests["whole"] = area_under_curve(_label_sets(wiring, count), chances)
     if count := wiring["permutations"]:
         known = [responses.rows(groups.members(split.train + split.validation)) for split in splits]
@@ -155,11 +174,16 @@ def _maps_section(wiring: Wiring, predictions: Predictions, backdrop: brains.Bac
     responses, samples, layout = wiring["responses"], wiring["samples"], wiring["store"].layout
     logits = special.logit(predictions.probabilities[HEADLINE][:, 1].clip(1e-6, 1 - 1e-6))
     rows = responses.rows([case["subject"] for case in predictions.cases])
-    patterns = layout.unpack(torch.from_numpy(outcome_patterns(responses, np.bincount(rows, logits) / np.bincount(rows))))
+    patterns = layout.unpack(
+        torch.from_numpy(outcome_patterns(responses, np.bincount(rows, logits) / np.bincount(rows)))
+    )
     maps = MapWriter(wiring["output_dir"], layout, wiring["region_atlas"], samples.cohort.simulated)
     for name, pattern in zip(samples.classes, patterns.numpy(), strict=True):
         maps.add("pattern", name, pattern[None])
-    return Section("Where the prediction comes from", brains.map_blocks(backdrop, maps.maps, sections.MAPS, maps.peaks(signed=True), True))
+    return Section(
+        "Where the prediction comes from",
+        brains.map_blocks(backdrop, maps.maps, sections.MAPS, maps.peaks(signed=True), True),
+    )
 
 
 def _conclude(wiring: Wiring, results: dict[str, Result]) -> None:
@@ -189,10 +213,14 @@ def _conclude(wiring: Wiring, results: dict[str, Result]) -> None:
         _maps_section(wiring, predictions, backdrop),
         paper_tables_section(folder, tables, predictions, samples),
         methods_section(metrics, samples, store, outcomes.left_out, target, design),
-        fitting_section({split.name: results[split.name] for split in splits}, "Each trial network, then their ensemble."),
+        fitting_section(
+            {split.name: results[split.name] for split in splits}, "Each trial network, then their ensemble."
+        ),
         data,
         data_sections.splits_section(splits, groups.kind),
     ]
     write_report(folder, f"Predicting {target} from task fMRI", cohort.simulated, report)
-    tested_line = "".join(f" Permutation test of the {test['model']} model: p = {test['p_value']:.3g}." for test, _ in tests)
+    tested_line = "".join(
+        f" Permutation test of the {test['model']} model: p = {test['p_value']:.3g}." for test, _ in tests
+    )
     outputs.finish(folder, metrics, sections.verdict(metrics, target) + tested_line)

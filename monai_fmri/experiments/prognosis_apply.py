@@ -38,7 +38,9 @@ def _probabilities(wiring: Wiring) -> dict[str, np.ndarray]:
     network, trials, ensemble = wiring["model"].network, wiring["samples"], None
     subjects = sorted(by_subject(trials.items))
     if network.paths != "linear":
-        ensemble = ensemble_logits(network, embedded_bags(network.trial_networks, wiring["evaluator"], trials.items), subjects)
+        ensemble = ensemble_logits(
+            network, embedded_bags(network.trial_networks, wiring["evaluator"], trials.items), subjects
+        )
     if not team.is_lead():
         return {}
     linear = linear_logits(network, trials, wiring["store"], subjects)
@@ -51,10 +53,17 @@ def infer(wiring: Wiring) -> Path:
         model, trials, store = wiring["model"], wiring["samples"], wiring["store"]
         simulated, of_subject = trials.cohort.simulated or model.recipe["simulated"], by_subject(trials.items)
         predicted = list(zip(sorted(of_subject), probabilities, strict=True))
-        write_table(folder / "predictions.tsv", (prediction_row({"subject": one}, model.classes, row, simulated) for one, row in predicted))
+        write_table(
+            folder / "predictions.tsv",
+            (prediction_row({"subject": one}, model.classes, row, simulated) for one, row in predicted),
+        )
         summary = f"Predicted {model.recipe['target']} for {len(predicted)} subject(s); see predictions.tsv."
         rows = [
-            [subject, f"{row[1]:.2f}", *np.bincount([trial.label for trial in of_subject[subject]], minlength=len(trials.classes))]
+            [
+                subject,
+                f"{row[1]:.2f}",
+                *np.bincount([trial.label for trial in of_subject[subject]], minlength=len(trials.classes)),
+            ]
             for subject, row in predicted
         ]
         caveat = (
@@ -62,7 +71,12 @@ def infer(wiring: Wiring) -> Path:
             f"{sum(model.recipe['class_counts'])} had this outcome. They mean no more than the training run's report shows."
         )
         columns = ["Subject", f"Probability of {model.classes[1]}", *(f"{name} trials" for name in trials.classes)]
-        blocks: list[Block] = [Text(summary, "lead"), Text(sections.RESEARCH_USE, "warning"), Text(caveat), Table(columns, rows)]
+        blocks: list[Block] = [
+            Text(summary, "lead"),
+            Text(sections.RESEARCH_USE, "warning"),
+            Text(caveat),
+            Table(columns, rows),
+        ]
         report = [Section("Result", blocks), data_sections.data_section(trials, store, brains.Backdrop(store), "trial")]
         write_report(folder, f"Predictions of {model.recipe['target']}", simulated, report)
         outputs.finish(folder, {"n_predicted": len(predicted), "simulated": simulated}, summary)
@@ -86,7 +100,11 @@ def evaluate(wiring: Wiring) -> Path:
         write_table(folder / "predictions.tsv", predictions.rows(simulated))
         data = data_sections.data_section(trials, store, brains.Backdrop(store), "trial", outcomes.left_out)
         data.blocks.append(motion_table(trials, outcomes))
-        report = [sections.result_section(metrics, predictions, target, notes), sections.controls_section(metrics), data]
+        report = [
+            sections.result_section(metrics, predictions, target, notes),
+            sections.controls_section(metrics),
+            data,
+        ]
         write_report(folder, f"Evaluation of a trained model of {target}", simulated, report)
         outputs.finish(folder, metrics, sections.verdict(metrics, target))
     return outputs.announce(folder)

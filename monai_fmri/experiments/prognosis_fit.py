@@ -38,7 +38,9 @@ def sigmoid_beta(store: Store, trials: list[Sample], beta: float | str) -> float
         return torch.histc(SigmoidNormalize(beta=candidate)(values), 64, 0.25, 1) / len(values)
 
     if beta == "auto":
-        beta = max(np.geomspace(1 / 8, 8, 13).tolist(), key=lambda candidate: torch.special.entr(shares(candidate)).sum())
+        beta = max(
+            np.geomspace(1 / 8, 8, 13).tolist(), key=lambda candidate: torch.special.entr(shares(candidate)).sum()
+        )
     if shares(float(beta))[[0, -1]].sum() > 0.9:
         raise InputError("the sigmoid is saturated: nearly all its outputs are at its ends. Keep `scale` at percent.")
     return float(beta)
@@ -88,7 +90,9 @@ def fit_prognosis(wiring: Wiring) -> Result | None:
     return result
 
 
-def _train_trial_network(wiring: Wiring, kind: int, network: nn.Module, scheme: str, source: Any, result: Result) -> Any:
+def _train_trial_network(
+    wiring: Wiring, kind: int, network: nn.Module, scheme: str, source: Any, result: Result
+) -> Any:
     name = f"type-{kind + 1}_{scheme}"
     stage = wiring.derive({"trial_type": kind, "stage_name": name}, trial_network=network)
     torch.manual_seed(wiring["fit"].seed(f"weights/{name}"))
@@ -101,7 +105,9 @@ def _train_trial_network(wiring: Wiring, kind: int, network: nn.Module, scheme: 
     return model
 
 
-def _fit_ensemble(wiring: Wiring, train: list[str], validation: list[str], test: list[str], result: Result) -> torch.Tensor:
+def _fit_ensemble(
+    wiring: Wiring, train: list[str], validation: list[str], test: list[str], result: Result
+) -> torch.Tensor:
     """Train the trial networks and their ensemble; return its logits for `validation` and then `test`."""
     fit, network, reader = wiring["fit"], wiring["network"], wiring["trial_reader"]
     networks, (main_scheme, *other_schemes) = list(network.trial_networks), wiring["transfer_schemes"]

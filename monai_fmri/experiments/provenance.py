@@ -59,7 +59,9 @@ class Provenance:
         runs: set[int] = set()
         for study in self.studies:
             seen = set(study.seen[split])
-            runs |= {index for index, member in study.members_in(cohort, store, same_subjects).items() if member in seen}
+            runs |= {
+                index for index, member in study.members_in(cohort, store, same_subjects).items() if member in seen
+            }
         return runs
 
     @classmethod

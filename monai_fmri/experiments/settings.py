@@ -96,7 +96,9 @@ SETTINGS: dict[str, Check] = {
     **dict.fromkeys(("overwrite", "within_subject", "leave_site_out", "compile", "paper_tables", "dense"), flag),
     **dict.fromkeys(("distributed", "frame_loss"), flag),
     **dict.fromkeys(("spread_fits", "sliding", "same_subjects"), or_auto(flag)),
-    **dict.fromkeys(("epochs", "repeats", "batch_size", "stride", "least_steps", "array_size", "ensemble_epochs"), count),
+    **dict.fromkeys(
+        ("epochs", "repeats", "batch_size", "stride", "least_steps", "array_size", "ensemble_epochs"), count
+    ),
     **dict.fromkeys(("patience", "micro_batch", "map_frame", "max_voxels", "trials_per_subject"), optional(count)),
     **dict.fromkeys(("seed", "array_index", "permutations", "pipeline_permutations", "explain"), number(0, whole=True)),
     **dict.fromkeys(("window", "voxel_size", "repetition_time", "motion_threshold"), optional(positive)),

@@ -26,7 +26,9 @@ class Source:
     def __init__(self, model_dir: str | None, mode: str, same_subjects: bool | str = "auto") -> None:
         self.model, self.mode, self.same_subjects = load_model(model_dir, "decoding"), mode, same_subjects
         if not isinstance(self.model.network.attention, AttentionPath):
-            raise InputError(f"{self.model.path}: has no frame encoder to transfer. Train it with `paths` both or attention.")
+            raise InputError(
+                f"{self.model.path}: has no frame encoder to transfer. Train it with `paths` both or attention."
+            )
         self.provenance = Provenance.read(self.model.path.parent)
 
     @property
@@ -46,21 +48,32 @@ class Source:
         if self.provenance is None:
             return make_splits(strata, **plan)
         inherited = self._inherited(cohort, store, groups, strata, plan)
-        return inherited or make_splits(strata, never_test=self._seen_groups(self.provenance.final, cohort, store, groups), **plan)
+        return inherited or make_splits(
+            strata, never_test=self._seen_groups(self.provenance.final, cohort, store, groups), **plan
+        )
 
-    def _inherited(self, cohort: Cohort, store: Store, groups: Groups, strata: dict[str, Any], plan: dict[str, Any]) -> list[Split]:
+    def _inherited(
+        self, cohort: Cohort, store: Store, groups: Groups, strata: dict[str, Any], plan: dict[str, Any]
+    ) -> list[Split]:
         assert self.provenance is not None
         theirs = [split for split in self.provenance.splits if (split.repeat or 0) < plan["repeats"]]
         n_folds = sum(split.repeat == 0 for split in theirs)
         members = self.provenance.studies[0].members_in(cohort, store, self.same_subjects)
         shared = {name for index, name in groups.of_run.items() if index in members}
         has_repeats = max(split.repeat or 0 for split in theirs) + 1 == plan["repeats"]
-        if not shared or not has_repeats or plan["folds"] not in (None, n_folds) or not all(map(self._fit_file, theirs)):
+        if (
+            not shared
+            or not has_repeats
+            or plan["folds"] not in (None, n_folds)
+            or not all(map(self._fit_file, theirs))
+        ):
             return []
         newcomers: dict[str, Split] = {}
         with suppress(InputError):  # Too few to split: they all train.
             new = {name: stratum for name, stratum in strata.items() if name not in shared}
-            newcomers = {split.name: split for split in make_splits(new, **plan | {"folds": n_folds if n_folds > 1 else None})}
+            newcomers = {
+                split.name: split for split in make_splits(new, **plan | {"folds": n_folds if n_folds > 1 else None})
+            }
         splits = []
         for split in theirs:
             extra = newcomers.get(split.name, Split(None, None, [], [], []))

@@ -65,4 +65,6 @@ def _plain(value: Any, id: str) -> Any:
         return [_plain(item, id) for item in value]
     if value is None or isinstance(value, str | int | float):
         return value
-    raise InputError(f"`{id}` is a {type(value).__name__}, which cannot be stored with the model. Use a `_target_` entry.")
+    raise InputError(
+        f"`{id}` is a {type(value).__name__}, which cannot be stored with the model. Use a `_target_` entry."
+    )

@@ -40,10 +40,15 @@ def train(wiring: Wiring, cross_validate: Callable[[Wiring], Path]) -> Path:
             f"{max(FEWEST_RUNS, wiring['folds'] or 0)} runs. Left out: {'; '.join(left_out.lines())}."
         )
     stores = {subject: wiring.derive(changes, cohort=own)["store"] for subject, (changes, own) in children.items()}
-    wiring, folder = outputs.claim_output(wiring, outputs.samples_digest(samples), [one.identity for one in stores.values()])
+    wiring, folder = outputs.claim_output(
+        wiring, outputs.samples_digest(samples), [one.identity for one in stores.values()]
+    )
     if outputs.is_finished(folder):
         return folder
-    homes = {subject: folder / "subjects" / re.sub(r"[^\w-]", lambda sign: f"%{ord(sign[0]):x}", subject) for subject in children}
+    homes = {
+        subject: folder / "subjects" / re.sub(r"[^\w-]", lambda sign: f"%{ord(sign[0]):x}", subject)
+        for subject in children
+    }
     for subject, (changes, own) in children.items():
         outputs.log.info("Subject %s", subject)
         cross_validate(wiring.derive(changes, cohort=own, store=stores[subject], output_dir=homes[subject]))

@@ -51,7 +51,9 @@ class MapWriter:
         self.folder, self.layout, self.atlas, self.simulated = folder, layout, atlas, simulated
         self.maps: list[BrainMap] = []
 
-    def add(self, kind: str, name: str, frames: np.ndarray, shown: int = 0, frame_interval: float | None = None) -> None:
+    def add(
+        self, kind: str, name: str, frames: np.ndarray, shown: int = 0, frame_interval: float | None = None
+    ) -> None:
         """`frames` is `(frames, X, Y, Z)`; the one `shown` goes to the report and the table of peaks."""
         stem = f"{kind}_{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:60]}"
         taken = {other.file.casefold() for other in self.maps}

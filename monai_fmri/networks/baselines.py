@@ -20,7 +20,10 @@ class CNN3D(nn.Module):
         super().__init__()
         self.rescale = Rescale()
         self.blocks = nn.Sequential(
-            _block(n_frames, 3, 1, 1), _block(3, width // 2, 7, 2), _block(width // 2, width, 3, 2), _block(width, width, 3, 2)
+            _block(n_frames, 3, 1, 1),
+            _block(3, width // 2, 7, 2),
+            _block(width // 2, width, 3, 2),
+            _block(width, width, 3, 2),
         )
         self.classifier = baseline_classifier(width, n_classes)
         self.map_layers = {f"blocks.{stage}": (2**stage, 0.0) for stage in (1, 2, 3)}

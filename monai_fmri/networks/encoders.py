@@ -11,7 +11,7 @@ import torch
 from monai.networks.nets.resnet import ResNet, ResNetBlock
 from torch import nn
 
-from monai_fmri.networks.layers import Coarsen, FoldedStem, Rescale
+from monai_fmri.networks.layers import Coarsen, FoldedStem, GaussianNoise, Rescale, SlowLinear
 
 
 class ResNet18Encoder(nn.Module):
@@ -45,7 +45,11 @@ class CompactEncoder(nn.Module):
     """A narrow ResNet that keeps spatial position: it flattens its last map, and has a linear shortcut round it all.
 
     Where a response lies is most of what it means, and small cohorts cannot teach that to a globally pooled network.
+    `focus` scales each voxel, and is set from the training data. Noise added in training, to the input and to the
+    embedding, keeps the network from learning a few hundred windows by heart.
     """
+
+    focus: torch.Tensor
 
     def __init__(
         self,
@@ -53,27 +57,27 @@ class CompactEncoder(nn.Module):
         width: int = 8,
         embedding_size: int = 64,
         max_voxels: int | None = 8192,
-        dropout: float = 0.3,
+        input_noise: float = 1.5,
+        embedding_noise: float = 0.3,
     ) -> None:
         super().__init__()
         self.coarsen = Coarsen(shape, max_voxels)
-        self.normalize = nn.BatchNorm3d(1, affine=False)
+        self.register_buffer("focus", torch.ones(self.coarsen.shape))
+        self.input_noise, self.embedding_noise = GaussianNoise(input_noise), GaussianNoise(embedding_noise)
         self.resnet = nn.Sequential(
             nn.Conv3d(1, width, 3, stride=2, padding=1, bias=False),
             nn.BatchNorm3d(width),
             nn.ReLU(),
             ResNetBlock(width, 2 * width, stride=2, downsample=nn.Conv3d(width, 2 * width, 1, stride=2)),
         )
-        self.dropout = nn.Dropout(dropout)
-        self.from_maps = nn.Linear(2 * width * math.prod(-(-side // 4) for side in self.coarsen.shape), embedding_size)
-        self.shortcut = nn.Linear(math.prod(self.coarsen.shape), embedding_size, bias=False)
-        # Starting near zero, the embedding grows along what predicts the class instead of carrying random noise.
-        with torch.no_grad():
-            self.from_maps.weight *= 0.1
-            self.shortcut.weight *= 0.1
+        # Convolutions vectorise along the last axis, which for a single slice would have one voxel.
+        self.thinnest_first = [0, 1, *sorted((2, 3, 4), key=lambda axis: shape[axis - 2] > 2)]
+        self.from_maps = SlowLinear(2 * width * math.prod(-(-side // 4) for side in self.coarsen.shape), embedding_size)
+        self.shortcut = SlowLinear(math.prod(self.coarsen.shape), embedding_size)
         self.embedding_size = embedding_size
-        self.map_layers = {"normalize": (self.coarsen.step, (self.coarsen.step - 1) / 2)}
+        self.map_layers = {"input_noise": (self.coarsen.step, (self.coarsen.step - 1) / 2)}
 
     def forward(self, frames: torch.Tensor) -> torch.Tensor:
-        coarse = self.normalize(self.coarsen(frames))
-        return self.from_maps(self.dropout(self.resnet(coarse).flatten(1))) + self.shortcut(coarse.flatten(1))
+        coarse = self.input_noise(self.coarsen(frames) * self.focus)
+        maps = self.resnet(coarse.permute(self.thinnest_first))
+        return self.embedding_noise(self.from_maps(maps.flatten(1)) + self.shortcut(coarse.flatten(1)))

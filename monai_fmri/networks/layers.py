@@ -23,6 +23,28 @@ class Rescale(nn.Module):
         return (images - self.mean) / self.deviation
 
 
+class GaussianNoise(nn.Module):
+    """Adds noise in training only."""
+
+    def __init__(self, deviation: float) -> None:
+        super().__init__()
+        self.deviation = float(deviation)
+
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        return torch.add(values, torch.randn_like(values), alpha=self.deviation) if self.training else values
+
+
+class SlowLinear(nn.Linear):
+    """A linear map scaled down by its width, because Adam moves every weight at one pace however many there are."""
+
+    def __init__(self, in_features: int, out_features: int) -> None:
+        super().__init__(in_features, out_features, bias=False)
+        self.gain = min(1.0, 10 / math.sqrt(in_features))
+
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        return self.gain * functional.linear(values, self.weight)
+
+
 class Coarsen(nn.Module):
     """Averages cubes of voxels, the smallest that leave at most `max_voxels`. None keeps every voxel."""
 

@@ -74,7 +74,11 @@ def statistical_map(figure: Figure, backdrop: Backdrop, brain_map: BrainMap, sig
 
 
 def map_blocks(
-    backdrop: Backdrop, maps: list[BrainMap], introductions: dict[str, str], peaks: list[dict[str, Any]], signed: bool = False
+    backdrop: Backdrop,
+    maps: list[BrainMap],
+    introductions: dict[str, str],
+    peaks: list[dict[str, Any]],
+    signed: bool = False,
 ) -> list[Block]:
     blocks: list[Block] = []
     for kind, introduction in introductions.items():

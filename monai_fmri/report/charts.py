@@ -60,7 +60,9 @@ def learning_curves(figure: Figure, histories: list[list[dict[str, float]]], tit
 
 
 @picture()
-def lines(figure: Figure, series: dict[str, Series], x_label: str, y_label: str, caption: str, width: float = 5.4) -> str:
+def lines(
+    figure: Figure, series: dict[str, Series], x_label: str, y_label: str, caption: str, width: float = 5.4
+) -> str:
     figure.set_figwidth(width)
     axes = figure.subplots()
     handles = [axes.plot(*points, color=colour(index))[0] for index, points in enumerate(series.values())]

@@ -57,4 +57,6 @@ def splits_section(splits: Sequence[Split], kind: str) -> Section:
         f"Each {kind} stays on one side of a split. Validation groups choose the epoch and the blend; test groups take "
         "no part in any fit. splits.json has the full lists."
     )
-    return Section("Splits", [Text(text), Table(["Split", "Training", "Validation", "Test"], rows, "Who was where", len(rows) > 2)])
+    return Section(
+        "Splits", [Text(text), Table(["Split", "Training", "Validation", "Test"], rows, "Who was where", len(rows) > 2)]
+    )

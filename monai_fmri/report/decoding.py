@@ -43,7 +43,9 @@ def headline(metrics: dict[str, Any], kind: str) -> str:
 
 
 def rival_scores(metrics: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    return {"This model": metrics} | {title: metrics["baselines"][name] for name, title in RIVALS.items() if name in metrics["baselines"]}
+    return {"This model": metrics} | {
+        title: metrics["baselines"][name] for name, title in RIVALS.items() if name in metrics["baselines"]
+    }
 
 
 def control_warnings(metrics: dict[str, Any]) -> list[str]:
@@ -57,7 +59,9 @@ def control_warnings(metrics: dict[str, Any]) -> list[str]:
     ]
 
 
-def result_section(metrics: dict[str, Any], predictions: Predictions, samples: Samples, kind: str, notes: list[str]) -> Section:
+def result_section(
+    metrics: dict[str, Any], predictions: Predictions, samples: Samples, kind: str, notes: list[str]
+) -> Section:
     models, warnings = rival_scores(metrics), control_warnings(metrics)
     if (share := share_of_single_class_runs(samples)) > 0.5:
         warnings.append(f"Class is confounded with run: {share:.0%} of runs hold one class only.")
@@ -68,7 +72,10 @@ def result_section(metrics: dict[str, Any], predictions: Predictions, samples: S
         Text(headline(metrics, kind), "lead"),
         *(Text(warning, "warning") for warning in warnings),
         *map(Text, notes),
-        [charts.scores(points, "Accuracy", metrics["chance"], caption), charts.confusion(predictions.confusion(), samples.classes)],
+        [
+            charts.scores(points, "Accuracy", metrics["chance"], caption),
+            charts.confusion(predictions.confusion(), samples.classes),
+        ],
         Table(["Model", "Accuracy (95% interval)", "Balanced accuracy"], rows),
     ]
     return Section("Result", blocks)
@@ -108,7 +115,9 @@ def time_pictures(explanation: Explanation, classes: list[str], seconds: np.ndar
         series = {classes[label]: (seconds, means[name]) for label, means in explanation.means.items() if name in means}
         pictures += [charts.lines(series, axis, label, caption)] if series else []  # type: ignore[arg-type]
     if weights is not None:
-        pictures.append(charts.lines({"": (seconds, weights)}, axis, "Weight", "The voxel path's weight for each frame."))
+        pictures.append(
+            charts.lines({"": (seconds, weights)}, axis, "Weight", "The voxel path's weight for each frame.")
+        )
     if explanation.scatter is not None and explanation.scatter_labels is not None:
         caption = "t-SNE of the final embeddings of held-out events, from the first fit."
         pictures.append(charts.scatter(explanation.scatter, explanation.scatter_labels, classes, caption))

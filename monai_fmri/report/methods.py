@@ -31,10 +31,15 @@ def methods_section(
 ) -> Section:
     """`design` has `paths`, `folds`, `repeats`, `seed`, `group`, `sites` and `by_site`."""
     timing, counts = trials.timing, ", ".join(f"{name} {count}" for name, count in trials.counts().items())
-    offsets = [", ".join(f"{seconds + timing['delay']:g}" for seconds in timing[key]) for key in ("cue_offsets", "probe_offsets")]
+    offsets = [
+        ", ".join(f"{seconds + timing['delay']:g}" for seconds in timing[key])
+        for key in ("cue_offsets", "probe_offsets")
+    ]
     has_probes = any(trial.event.probe is not None for trial in trials.items)
     probe = "the probe" if has_probes else f"a point {timing['probe_delay']:g} s into the trial"
-    threshold = f" or a framewise displacement above {timing['motion_threshold']:g} mm" if timing["motion_threshold"] else ""
+    threshold = (
+        f" or a framewise displacement above {timing['motion_threshold']:g} mm" if timing["motion_threshold"] else ""
+    )
     has_motion = any(run.entry.confounds for run in trials.cohort.runs)
     scheme = "leave-one-site-out" if design["by_site"] else f"stratified {design['folds']}-fold"
     controls = [RIVALS[name].lower() for name in metrics["baselines"] if name not in ("linear", "ensemble")]
@@ -42,7 +47,9 @@ def methods_section(
         f"We developed and internally validated a model to predict {target} from task fMRI in {metrics['n_test']} "
         f"{'simulated ' * metrics['simulated']}subjects from {design['sites']} site(s), {metrics['n_positive']} of them "
         f"with the positive outcome ({metrics['positive']}).",
-        f"Excluded, without imputation, were {'; '.join(left_out.lines())}." if left_out else "No subject was excluded.",
+        f"Excluded, without imputation, were {'; '.join(left_out.lines())}."
+        if left_out
+        else "No subject was excluded.",
         f"Predictors were {store.layout.n_voxels:,} voxels ({store.layout.grid}) in {len(trials.items)} trials ({counts}).",
         store.strategy.describe(),
         f"A trial comprised the frames nearest {offsets[0]} s after the cue and {offsets[1]} s after {probe}.",

@@ -58,7 +58,9 @@ def comparison_sections(rows: list[dict[str, Any]], variants: dict[str, Any], ea
     for name, variant in variants.items():
         if "figure" in variant:
             histories = [list(stages.values())[-1] for stages in each[name]["learning_curves"].values()]
-            curve = np.mean([[row["val_accuracy"] for row in own[: min(map(len, histories))]] for own in histories], axis=0)
+            curve = np.mean(
+                [[row["val_accuracy"] for row in own[: min(map(len, histories))]] for own in histories], axis=0
+            )
             figures.setdefault(variant["figure"], {})[variant["title"]] = (np.arange(1, len(curve) + 1), curve)
     pictures = [charts.lines(series, "Epoch", "Validation accuracy", title, 7.0) for title, series in figures.items()]
     return [Section("Table", blocks), Section("Figure 3: fine-tuning against training from scratch", list(pictures))]

@@ -46,10 +46,20 @@ def interval(value: float, bounds: Sequence[float], sign: str = "") -> str:
     return f"{value:{sign}.2f} ({bounds[0]:{sign}.2f} to {bounds[1]:{sign}.2f})"
 
 
-def write_report(folder: Path, title: str, simulated: bool, sections: Sequence[Section]) -> None:
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("monai_fmri.report", "."), autoescape=True)
-    environment.globals["kind"] = lambda block: type(block).__name__
-    page = environment.get_template("page.html.jinja").render(
-        title=title, simulated=simulated, sections=[section for section in sections if section.blocks], version=__version__
+def render(template: str, **values: Any) -> str:
+    loader, escape = jinja2.PackageLoader("monai_fmri.report", "."), jinja2.select_autoescape(["html.jinja"])
+    return (
+        jinja2.Environment(loader=loader, autoescape=escape, keep_trailing_newline=True)
+        .get_template(template)
+        .render(values)
     )
+
+
+def write_report(folder: Path, title: str, simulated: bool, sections: Sequence[Section]) -> None:
+    shown = [section for section in sections if section.blocks]
+    page = render("page.html.jinja", title=title, simulated=simulated, sections=shown, version=__version__, kind=_kind)
     write_text(folder / "report.html", page)
+
+
+def _kind(block: Block) -> str:
+    return type(block).__name__

@@ -72,7 +72,9 @@ def result_section(metrics: dict[str, Any], predictions: Predictions, target: st
     for name in metrics["confounded_by"]:
         text = f"The outcome is confounded: {NUISANCES[name]} alone explains it, with an AUC of {metrics['baselines'][name]['auc']:.2f}."
         blocks.append(Text(text, "warning"))
-    positive = f"The positive outcome is {target} = {metrics['positive']} ({metrics['n_positive']} of {metrics['n_test']})."
+    positive = (
+        f"The positive outcome is {target} = {metrics['positive']} ({metrics['n_positive']} of {metrics['n_test']})."
+    )
     chance, labels = predictions.probabilities[HEADLINE][:, 1], predictions.labels
     curves = [roc_curve(labels[rows], chance[rows])[:2] for rows in predictions.by_repeat]
     bins = np.array_split(np.argsort(chance), max(2, min(10, predictions.n_test // 10)))
@@ -83,7 +85,9 @@ def result_section(metrics: dict[str, Any], predictions: Predictions, target: st
         Table(["On held-out subjects", "Value (95% interval)"], rows),
         [
             charts.against_diagonal(curves, "1 − specificity", "Sensitivity", "-", "ROC curve of each repeat."),
-            charts.against_diagonal([reliability], "Predicted probability", "Share positive", "o-", "Calibration, in bins of equal size."),
+            charts.against_diagonal(
+                [reliability], "Predicted probability", "Share positive", "o-", "Calibration, in bins of equal size."
+            ),
         ],
     ]
     return Section("Result", blocks)
@@ -99,7 +103,11 @@ def controls_section(metrics: dict[str, Any]) -> Section:
     ]
     blocks: list[Block] = [
         charts.scores(points, "AUC", 0.5, "All on the same subjects, with 95% intervals."),
-        Table(["Model", "AUC", "Accuracy", "This model's gain in AUC", "Gain in accuracy"], rows, "Gains are paired by subject."),
+        Table(
+            ["Model", "AUC", "Accuracy", "This model's gain in AUC", "Gain in accuracy"],
+            rows,
+            "Gains are paired by subject.",
+        ),
     ]
     if added := metrics.get("added_by_scans"):
         answer = "They add to" if added["auc_difference_ci"][0] > 0 else "They do not clearly add to"

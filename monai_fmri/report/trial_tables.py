@@ -52,32 +52,48 @@ def _percent_correct(chances: np.ndarray, predictions: Predictions) -> np.ndarra
     """`(2, ...)`: mean and deviation over repeats, among the subjects who have a prediction."""
     labels = predictions.labels.reshape(-1, *[1] * (chances.ndim - 1))
     correct, known = (chances > 0.5) == labels, ~np.isnan(chances)
-    each = [100 * (correct & known)[rows].sum(axis=0) / known[rows].sum(axis=0).clip(1) for rows in predictions.by_repeat]
+    each = [
+        100 * (correct & known)[rows].sum(axis=0) / known[rows].sum(axis=0).clip(1) for rows in predictions.by_repeat
+    ]
     return np.stack([np.mean(each, axis=0), np.std(each, axis=0, ddof=len(each) > 1)])
 
 
-def paper_tables_section(folder: Path, fits: list[dict[str, Any]], predictions: Predictions, trials: Samples) -> Section:
+def paper_tables_section(
+    folder: Path, fits: list[dict[str, Any]], predictions: Predictions, trials: Samples
+) -> Section:
     """`fits` holds each test fold's tables, in the order of `predictions`. Also writes them to `tables/`."""
     if not fits:
         return Section("")
     types = trials.classes
 
     def scores(table: str, row: str | None = None) -> np.ndarray:
-        return _percent_correct(np.concatenate([(fit[table][row] if row else fit[table]).numpy() for fit in fits]), predictions)
+        return _percent_correct(
+            np.concatenate([(fit[table][row] if row else fit[table]).numpy() for fit in fits]), predictions
+        )
 
     fusion, blocking = {title: scores("fusion", name) for name, title in FUSIONS.items()}, scores("blocking")
-    frames = [f"{part.title()} {n + 1}" for part in ("cue", "probe") for n in range(len(trials.timing[f"{part}_offsets"]))]
+    frames = [
+        f"{part.title()} {n + 1}" for part in ("cue", "probe") for n in range(len(trials.timing[f"{part}_offsets"]))
+    ]
     tables = {
-        "table3": (types[1:], {title: scores("schemes", name)[:, 1:] for name, title in SCHEMES.items() if name in fits[0]["schemes"]}),
+        "table3": (
+            types[1:],
+            {title: scores("schemes", name)[:, 1:] for name, title in SCHEMES.items() if name in fits[0]["schemes"]},
+        ),
         "table4": ([*types, *COMBINATIONS], {title: values[:, :-1] for title, values in fusion.items()}),
         "table5": (
             ["None", *frames],
-            {name: np.column_stack([fusion["Mean pooling"][:, kind], blocking[:, kind]]) for kind, name in enumerate(types)},
+            {
+                name: np.column_stack([fusion["Mean pooling"][:, kind], blocking[:, kind]])
+                for kind, name in enumerate(types)
+            },
         ),
     }
     is_comparable = types == list(PAPER["table5"]) and len(frames) == 6
     introduction = "Percent of held-out subjects classified correctly, as mean ± deviation over repeats. The best cell of a table is not an estimate of accuracy."
-    blocks: list[Block] = [Text(introduction + " In brackets are the paper's figures, on its own 51 patients." * is_comparable)]
+    blocks: list[Block] = [
+        Text(introduction + " In brackets are the paper's figures, on its own 51 patients." * is_comparable)
+    ]
     for name, (columns, rows) in tables.items():
         cells, records = [], []
         for title, values in rows.items():
@@ -86,9 +102,18 @@ def paper_tables_section(folder: Path, fits: list[dict[str, Any]], predictions: 
             for column, (mean, deviation), paper in zip(columns, values.T, quoted, strict=True):
                 cells[-1].append(f"{mean:.1f} ± {deviation:.1f}" + (f" [{paper}]" if paper else ""))
                 records.append({"row": title, "column": column, "mean": mean, "deviation": deviation, "paper": paper})
-        write_table(folder / "tables" / f"{name}.tsv", ({**row, "simulated": trials.cohort.simulated} for row in records))
+        write_table(
+            folder / "tables" / f"{name}.tsv", ({**row, "simulated": trials.cohort.simulated} for row in records)
+        )
         blocks.append(Table(["", *columns], cells, CAPTIONS[name]))
     chosen = fusion["Mean pooling"][:, [*range(len(types)), -1, -2]].T / 100
-    points = {name: (mean, [mean - spread, mean + spread]) for name, (mean, spread) in zip([*types, "Model MV", "Ensemble"], chosen, strict=True)}
-    caption = "Figure 4: mean pooling. Bars are deviations over repeats, not intervals. Model MV averages the trial types."
-    return Section("The paper's tables", [*blocks, charts.scores(dict(reversed(points.items())), "Accuracy", 0.5, caption)])
+    points = {
+        name: (mean, [mean - spread, mean + spread])
+        for name, (mean, spread) in zip([*types, "Model MV", "Ensemble"], chosen, strict=True)
+    }
+    caption = (
+        "Figure 4: mean pooling. Bars are deviations over repeats, not intervals. Model MV averages the trial types."
+    )
+    return Section(
+        "The paper's tables", [*blocks, charts.scores(dict(reversed(points.items())), "Accuracy", 0.5, caption)]
+    )

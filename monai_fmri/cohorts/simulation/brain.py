@@ -11,8 +11,7 @@ from scipy import ndimage, signal
 
 from monai_fmri.cohorts.confounds import MOTION
 from monai_fmri.cohorts.tables import write_table
-from monai_fmri.errors import InputError
-from monai_fmri.files import write_json
+from monai_fmri.files import require_empty, write_json
 from monai_fmri.images.grids import Grid, reorient, resample
 from monai_fmri.images.voxels import write_image
 
@@ -94,8 +93,7 @@ class Subject:
 
 def start_folder(folder: Path, truth: dict[str, Any]) -> None:
     """Begin a data set, and record in `simulation.json` what is planted in it."""
-    if folder.exists() and any(folder.iterdir()):
-        raise InputError(f"{folder}: not empty. Give a new folder for simulated data.")
+    require_empty(folder)
     name = f"Simulated {truth['design']} cohort, seed {truth['seed']}"
     write_json(folder / "dataset_description.json", {"Name": name, "BIDSVersion": "1.9.0"})
     write_json(folder / "simulation.json", {"format_version": 1, "simulated": True, **truth})

@@ -1,0 +1,3 @@
+from monai_fmri.cli import main
+
+main()

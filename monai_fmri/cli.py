@@ -1,0 +1,117 @@
+"""The `monai-fmri` command: everything that is not an experiment. Imports wait until a command needs them."""
+
+import argparse
+import json
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from monai_fmri import __version__
+from monai_fmri.errors import InputError, exit_on_user_error
+from monai_fmri.files import require_empty, resource
+
+SIMULATION_OPTIONS: dict[str, dict[str, Any]] = {
+    "subjects": {"type": int},
+    "runs": {"type": int, "help": "for each subject (blocks, axcpt)"},
+    "effect": {"type": float, "help": "the planted response, in percent signal change; 0 for none"},
+    "voxel_size": {"type": float, "help": "in millimetres (default 12)"},
+    "seed": {"type": int},
+    "evs": {"help": "hcp: a folder in HCP layout whose EV files the images follow"},
+    "trials": {"type": int, "help": "axcpt: trials in a run"},
+    "effect_in": {"nargs": "+", "choices": ["AX", "AY", "BX", "BY"], "help": "axcpt: the trial types with the effect"},
+    "fingerprint": {"type": float, "help": "axcpt: the size of each subject's own pattern, in percent"},
+    "sites": {"type": int, "help": "axcpt: the number of scanners"},
+    "confound": {"choices": ["motion", "noise", "site"], "help": "axcpt: what else differs with the outcome"},
+}
+SELECTION_OPTIONS: dict[str, dict[str, Any]] = {
+    **dict.fromkeys(("task", "session", "conditions"), {"nargs": "+"}),
+    **dict.fromkeys(("data_list", "label_column", "space", "raw_dir", "benchmark", "participants"), {}),
+    **dict.fromkeys(("select", "event_filter"), {"type": json.loads, "metavar": "JSON"}),
+    "repetition_time": {"type": float},
+    "within_subject": {"action": "store_true"},
+}
+
+
+def copy_bundles(dest: Path) -> None:
+    bundles = sorted(path.parent for path in resource("bundles").glob("*/train.json"))
+    for bundle in bundles:
+        require_empty(dest / bundle.name)
+    for bundle in bundles:
+        shutil.copytree(bundle, dest / bundle.name, dirs_exist_ok=True)
+    print(f"Copied {', '.join(bundle.name for bundle in bundles)} to {dest}")
+
+
+def list_data(dir: Path, output: Path | None = None, **settings: Any) -> None:
+    from monai_fmri.cohorts.data_list import write_data_list
+    from monai_fmri.cohorts.events import EventRules
+    from monai_fmri.cohorts.load import load_cohort
+    from monai_fmri.data.overview import overview
+    from monai_fmri.errors import Problems
+
+    rules = {name: settings.pop(name) for name in ("label_column", "conditions", "event_filter") if name in settings}
+    problems = Problems()
+    cohort = load_cohort(dir, events=EventRules(**rules), problems=problems, **settings)
+    print("\n".join(overview(cohort, problems)))
+    problems.raise_if_any(most=None)
+    if output:
+        write_data_list(output, cohort)
+        print(f"No problems. Wrote {output}; its paths are relative to {dir}.")
+    else:
+        print("No problems.")
+
+
+def simulate(dest: Path, design: str, **options: Any) -> None:
+    import inspect
+
+    from monai_fmri.cohorts.simulation import axcpt, blocks, hcp
+
+    simulators: dict[str, Any] = {
+        "blocks": blocks.simulate_blocks,
+        "hcp": hcp.simulate_hcp,
+        "axcpt": axcpt.simulate_axcpt,
+    }
+    for name, value in options.items():
+        if name not in inspect.signature(simulators[design]).parameters:
+            raise InputError(f"--{name} does not apply to --design {design}.")
+        least = {"seed": 0, "effect": 0, "fingerprint": 0}.get(name, 1)
+        if isinstance(value, int | float) and not value >= least:
+            raise InputError(f"--{name} must be at least {least}.")
+    print(f"Wrote a simulated cohort to {simulators[design](dest, **options)}; simulation.json says what is planted.")
+
+
+def export(model_dir: Path, dest: Path, **credits: str) -> None:
+    from monai_fmri.experiments.export import export_bundle
+
+    print(f"Exported to {export_bundle(model_dir, dest, **credits)}. Complete docs/README.md before you share it.")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "monai-fmri", description="Tools round the bundles. Experiments run with `python -m monai.bundle run`."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, job: Any, help: str, paths: Sequence[str], options: dict[str, dict[str, Any]]) -> None:
+        sub = commands.add_parser(name, help=help, description=help, argument_default=argparse.SUPPRESS)
+        sub.set_defaults(job=job)
+        for path in paths:
+            sub.add_argument(path, type=Path, metavar=path.upper())
+        for option, details in options.items():
+            sub.add_argument(f"--{option}", **details)
+
+    output = {"output": {"type": Path, "metavar": "FILE", "help": "write a MONAI data list here"}}
+    design = {"design": {"choices": ["blocks", "hcp", "axcpt"], "default": "blocks"}}
+    credits = {"authors": {"help": "who made the model"}, "data_source": {"help": "where its data came from"}}
+    command("bundles", copy_bundles, "copy the bundles to a folder", ["dest"], {})
+    command("datalist", list_data, "check a folder and print what was found", ["dir"], output | SELECTION_OPTIONS)
+    command("simulate", simulate, "write a simulated cohort with a known answer", ["dest"], design | SIMULATION_OPTIONS)
+    command("export", export, "make a model-zoo entry of a finished run", ["model_dir", "dest"], credits)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = vars(_parser().parse_args(arguments))
+    with exit_on_user_error():
+        options.pop("job")(**options)

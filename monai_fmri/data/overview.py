@@ -1,0 +1,67 @@
+"""What `monai-fmri datalist` prints: all that headers and tables can show before a long job."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+
+from monai_fmri.cohorts.records import Cohort
+from monai_fmri.cohorts.windows import cut_windows
+from monai_fmri.data.strategy import MIXED_CONFOUNDS, Strategy
+from monai_fmri.errors import InputError, Problems
+
+RESTLESS_MM = 0.5
+
+
+def _tally(values: Iterable[object]) -> str:
+    counts = Counter(str(value) for value in values if value is not None)
+    shown = [f"{value} ({count})" for value, count in sorted(counts.most_common(30))]
+    return ", ".join(shown + [f"and {len(counts) - 30} more"] * (len(counts) > 30)) or "none"
+
+
+def overview(cohort: Cohort, problems: Problems) -> list[str]:
+    """Lines about the runs that passed their checks. Further faults go to `problems`."""
+    runs = cohort.runs
+    if not runs:
+        return []
+    strategy = Strategy.choose(runs, "zscore", "auto")
+    with problems.collect():
+        cohort.participants.read()
+    for run in runs:
+        with problems.collect():
+            strategy.check([run], MIXED_CONFOUNDS)
+    facts = {
+        "Subjects": f"{len(cohort.subjects)}{' (simulated)' * cohort.simulated}",
+        "Runs": str(len(runs)),
+        "Tasks": _tally(run.entry.task for run in runs),
+        "Sessions": _tally(run.entry.session for run in runs),
+        "Grids": _tally(run.header.grid for run in runs),
+        "Repetition times": _tally(f"{run.repetition_time:g} s" for run in runs),
+        "Events by class": _tally(event.label for run in runs for event in run.events if event.wanted),
+        "Participant columns": ", ".join(cohort.participants.values) or "none",
+        "Confounds": ", ".join(strategy.confounds) or "none",
+        "Motion": _motion(cohort),
+    }
+    left_out = cohort.left_out.lines()
+    try:
+        samples = cut_windows(cohort)
+        facts["Default windows"] = (
+            f"{len(samples.items)} of {samples.timing['window']:g} s ({samples.n_frames} frames); "
+            f"{samples.overlap:.0%} shared between classes"
+        )
+        left_out += samples.left_out.lines()
+    except InputError as error:
+        facts["Default windows"] = f"none; {error}"
+    lines = [f"{name + ':':<21}{value}" for name, value in facts.items()]
+    return [*lines, *(f"Note: {note}" for note in cohort.notes), *(f"Left out: {line}" for line in left_out)]
+
+
+def _motion(cohort: Cohort) -> str:
+    moved = {run.name: run.mean_displacement for run in cohort.runs if run.mean_displacement is not None}
+    if not moved:
+        return "no parameters found"
+    worst = max(moved, key=moved.__getitem__)
+    return (
+        f"mean framewise displacement {np.median(list(moved.values())):.2f} mm in the median run, {moved[worst]:.2f} mm "
+        f"in {worst}; {sum(value > RESTLESS_MM for value in moved.values())} run(s) above {RESTLESS_MM} mm"
+    )
