@@ -79,8 +79,11 @@ def _image_folder(root: Path) -> Path | None:
     """Preprocessed images if the folder has any, else the raw ones."""
     if any(root.glob(PREPROCESSED)):
         return root
-    candidates = [path for pattern in ("derivatives", "derivatives/*", "derivatives/*/fmriprep", "fmriprep*")
-                  for path in sorted(root.glob(pattern))]  # fmt: skip
+    candidates = [
+        path
+        for pattern in ("derivatives", "derivatives/*", "derivatives/*/fmriprep", "fmriprep*")
+        for path in sorted(root.glob(pattern))
+    ]
     found = [path for path in candidates if any(path.glob(PREPROCESSED))]
     if len(found) > 1:
         raise InputError(f"{root}: several preprocessed folders ({', '.join(map(str, found))}). Use one as the data.")

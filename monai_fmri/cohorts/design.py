@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from monai_fmri.cohorts.records import Event, Run
 from monai_fmri.images.cleaning import drift_regressors, orthonormal_basis
@@ -20,7 +21,7 @@ def _step_response() -> np.ndarray:
     return np.concatenate([[0], np.cumsum(spm_hrf(1.0, oversampling=round(1 / STEP)))])
 
 
-def responses(times: np.ndarray, onsets: Sequence[float], durations: Sequence[float]) -> np.ndarray:
+def responses(times: np.ndarray, onsets: ArrayLike, durations: ArrayLike) -> np.ndarray:
     """`(times, events)`: each event convolved with SPM's haemodynamic response. A long block levels off at 1."""
     step = _step_response()
     clock = STEP * np.arange(len(step))

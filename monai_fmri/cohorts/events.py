@@ -58,7 +58,7 @@ def read_events(entry: Entry, rules: EventRules, left_out: LeftOut) -> list[Even
     ]
     if missing := int(np.isnan(onsets).sum()):
         left_out.add("event", "no onset", count=missing)
-    rows = sorted(np.flatnonzero(~np.isnan(onsets)), key=lambda row: (onsets[row], labels[row] or ""))
+    rows = sorted(np.flatnonzero(~np.isnan(onsets)).tolist(), key=lambda row: (onsets[row], labels[row] or ""))
     events, seen = [], set()
     for trial, fault in _trials(table, rows, labels, rules):
         first, last = trial[0], trial[-1]

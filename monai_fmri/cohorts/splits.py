@@ -125,9 +125,10 @@ def make_splits(
     n_test = -(-len(testable) // folds) if folds else max(round(TEST_SHARE * len(strata)), 1 + (len(strata) >= 6))
     if len(testable) < (folds or 1) or len(strata) - min(n_test, len(testable)) < 2:
         spent = f", {len(strata) - len(testable)} of which trained the source model" if barred else ""
+        remedy = f", and {folds} folds need {folds} to test. Add data or lower `folds`." if folds else ". Add data."
         raise InputError(
             f"too few groups to split: {len(strata)} {kind}(s){spent}. Training, validation and test need one each"
-            f"{f', and {folds} folds need {folds} to test' if folds else ''}. Add data{' or lower `folds`' * bool(folds)}."
+            f"{remedy}"
         )
     splits = []
     for repeat in range(repeats):

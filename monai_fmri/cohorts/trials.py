@@ -104,8 +104,8 @@ def read_outcomes(
     scanned, with_trials, left_out = set(cohort.subjects), {sample.subject for sample in trials.items}, LeftOut()
     if not scanned & set(column):
         raise InputError(
-            f"{source}: none of its subjects ({', '.join(list(column)[:3])}) has scans ({', '.join(sorted(scanned)[:3])}"
-            "). The ids must match as text, leading zeros included."
+            f"{source}: none of its subjects ({', '.join(list(column)[:3])}) has scans "
+            f"({', '.join(sorted(scanned)[:3])}). The ids must match as text, leading zeros included."
         )
     given = {}
     for subject in sorted(scanned | set(column)):

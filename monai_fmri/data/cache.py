@@ -16,6 +16,7 @@ import torch
 from filelock import FileLock
 
 from monai_fmri.cohorts.records import Run
+from monai_fmri.data.layout import unpack_mask
 from monai_fmri.data.strategy import Strategy
 from monai_fmri.errors import InputError
 from monai_fmri.files import UNFINISHED, atomic_writer
@@ -43,6 +44,9 @@ class PreparedRun:
         """Any of `mask` (as bits), `mean`, `deviation` and `fingerprint`."""
         with np.load(self.path.with_suffix(".npz")) as stored:
             return [stored[name] for name in names]
+
+    def mask(self, grid: Grid) -> np.ndarray:
+        return unpack_mask(self.read("mask")[0], grid)
 
     def series(self) -> np.ndarray:
         return np.memmap(self.path, np.float16, "c").view(np.ndarray).reshape(self.n_frames, -1)
@@ -90,7 +94,7 @@ def fill(entry: PreparedRun, run: Run, grid: Grid, strategy: Strategy) -> None:
             for block in torch.from_numpy(series).split(32):
                 for frame in block.half().numpy():
                     stream.write(frame[kept])
-        fingerprint = hashlib.sha256(first_values.compress(kept, axis=1)).hexdigest()[:16]
+        fingerprint = hashlib.sha256(first_values.compress(kept, axis=1).tobytes()).hexdigest()[:16]
         with atomic_writer(entry.path.with_suffix(".npz")) as stream:
             np.savez(
                 stream, mask=np.packbits(mask), mean=mean[kept], deviation=deviation[kept], fingerprint=fingerprint

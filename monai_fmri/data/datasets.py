@@ -1,5 +1,6 @@
 """Datasets of samples, and the loaders that feed them to engines."""
 
+import signal
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from typing import Any
@@ -107,8 +108,15 @@ class StepSampler(Sampler):
             position += self.batch_size
 
 
+def _outlast_sigterm(_worker: int) -> None:
+    """A scheduler signals every process of a job, and the trainer needs its workers until it has saved."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+
 def training_loader(dataset: SampleDataset, sampler: StepSampler, workers: int = 0, pin: bool = False) -> DataLoader:
-    return DataLoader(dataset, batch_sampler=sampler, num_workers=workers, pin_memory=pin)
+    return DataLoader(
+        dataset, batch_sampler=sampler, num_workers=workers, pin_memory=pin, worker_init_fn=_outlast_sigterm
+    )
 
 
 def prediction_loader(dataset: SampleDataset, batch_size: int, workers: int = 0, pin: bool = False) -> DataLoader:
@@ -116,7 +124,9 @@ def prediction_loader(dataset: SampleDataset, batch_size: int, workers: int = 0,
     batches = [
         list(range(start, min(start + batch_size, len(dataset)))) for start in range(0, len(dataset), batch_size)
     ]
-    return DataLoader(dataset, batch_sampler=team.share(batches), num_workers=workers, pin_memory=pin)
+    return DataLoader(
+        dataset, batch_sampler=team.share(batches), num_workers=workers, pin_memory=pin, worker_init_fn=_outlast_sigterm
+    )
 
 
 class PrepareBatch:

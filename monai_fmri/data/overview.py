@@ -62,6 +62,7 @@ def _motion(cohort: Cohort) -> str:
         return "no parameters found"
     worst = max(moved, key=moved.__getitem__)
     return (
-        f"mean framewise displacement {np.median(list(moved.values())):.2f} mm in the median run, {moved[worst]:.2f} mm "
-        f"in {worst}; {sum(value > RESTLESS_MM for value in moved.values())} run(s) above {RESTLESS_MM} mm"
+        f"mean framewise displacement {np.median(list(moved.values())):.2f} mm in the median run, "
+        f"{moved[worst]:.2f} mm in {worst}; {sum(value > RESTLESS_MM for value in moved.values())} run(s) "
+        f"above {RESTLESS_MM} mm"
     )

@@ -15,7 +15,7 @@ from monai_fmri.cohorts.records import Cohort, Run
 from monai_fmri.cohorts.spaces import REMEDY
 from monai_fmri.data import team
 from monai_fmri.data.cache import PreparedRun, cache_entry, cache_folder, fill
-from monai_fmri.data.layout import Layout, unpack_mask
+from monai_fmri.data.layout import Layout
 from monai_fmri.data.store import Store
 from monai_fmri.data.strategy import MIXED_CONFOUNDS, Strategy
 from monai_fmri.errors import InputError, Problems
@@ -56,7 +56,7 @@ def prepare(
     entries = _fill_cache(cohort, grid, strategy, cache_dir)
     counts = np.zeros(grid.shape, np.int32)
     for entry in entries:
-        counts += unpack_mask(*entry.read("mask"), grid)
+        counts += entry.mask(grid)
     _check_coverage(
         cohort, entries, counts > len(entries) / 2 - 0.25, grid, LEAST_COVERAGE, f"other runs' brain. {REMEDY}"
     )
@@ -135,7 +135,7 @@ def _check_coverage(
 ) -> None:
     problems = Problems()
     for run, entry in zip(cohort.runs, entries, strict=True):
-        coverage = unpack_mask(*entry.read("mask"), grid)[expected].mean() if expected.any() else 0.0
+        coverage = entry.mask(grid)[expected].mean() if expected.any() else 0.0
         if coverage < least:
             problems.add(f"{run.entry.image[0]}: covers only {coverage:.0%} of the {of_what}")
     problems.raise_if_any()

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from monai_fmri.data.cache import PreparedRun
-from monai_fmri.data.layout import Layout, unpack_mask
+from monai_fmri.data.layout import Layout
 from monai_fmri.data.strategy import Strategy
 from monai_fmri.images.cleaning import percent_gain
 
@@ -57,7 +57,7 @@ class Store:
             return self._columns[run]
         if len(self._columns) * 10 * self.layout.n_voxels > REMEMBERED_BYTES:
             self._columns.clear()
-        own = unpack_mask(*self.runs[run].read("mask"), self.layout.grid)
+        own = self.runs[run].mask(self.layout.grid)
         columns = self._columns[run] = Columns(self.layout.mask[own], own[self.layout.mask], None, None)
         if self.strategy.scale != "zscore":
             mean, deviation = self.statistics(run)
@@ -102,8 +102,7 @@ class Store:
         """The mean intensity on the whole grid, outside the mask too."""
         total = np.zeros(self.layout.grid.shape, np.float32)
         for run in runs:
-            bits, mean = self.runs[run].read("mask", "mean")
-            total[unpack_mask(bits, self.layout.grid)] += mean
+            total[self.runs[run].mask(self.layout.grid)] += self.runs[run].read("mean")[0]
         return total / len(runs)
 
     def intensity_scale(self, runs: list[int]) -> tuple[float, float]:

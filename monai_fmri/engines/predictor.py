@@ -62,7 +62,7 @@ class Predictor(SupervisedEvaluator):
         index, labels, outputs = (torch.cat(column) for column in zip(*parts, strict=True))
         return outputs[index.argsort()], labels[index.argsort()]
 
-    def run(self, global_epoch: int = 1) -> None:
+    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         if len(self.dataset):
             logits, labels = self._collect(self._loader(self.dataset), global_epoch)
             self.state.metrics["val_loss"] = functional.cross_entropy(logits, labels, ignore_index=-1).item()

@@ -28,7 +28,8 @@ def warm_start(encoder: CompactEncoder, dataset: SampleDataset, layout: Layout, 
     """
     sums: dict[int, torch.Tensor] = {}
     counts: dict[int, int] = {}
-    squares, power, kept = torch.zeros(encoder.focus.numel()), torch.zeros(encoder.focus.numel()), []
+    kept: list[torch.Tensor] = []
+    squares, power = torch.zeros(2, encoder.focus.numel())
     for index in np.random.default_rng(0).permutation(len(dataset))[:MOST_WINDOWS].tolist():
         item = dataset[index]
         window, label = torch.as_tensor(item["image"]).float(), item["label"]

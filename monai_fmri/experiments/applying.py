@@ -13,14 +13,14 @@ from monai_fmri.experiments.wiring import Wiring
 
 def claim_for_model(wiring: Wiring, *data: Any) -> tuple[Wiring, Path]:
     samples, store = wiring["samples"], wiring["store"]
-    outputs.log_data(samples, store, "sample")
+    outputs.log_data(samples, store, "trial" if wiring["model"].recipe["kind"] == "prognosis" else "window")
     return outputs.claim_output(
         wiring, outputs.samples_digest(samples), store.identity, wiring["model"].checksum, *data
     )
 
 
 def unseen_samples(wiring: Wiring) -> tuple[Samples, list[str]]:
-    """The samples of subjects that took no part in the model's fit, and what to tell the reader about that."""
+    """The samples of subjects that took no part in the model's fit, and a warning if that cannot be known."""
     samples, provenance = wiring["samples"], Provenance.read(wiring["model"].path.parent)
     if provenance is None:
         return samples, [UNCHECKED]
@@ -37,5 +37,4 @@ def unseen_samples(wiring: Wiring) -> tuple[Samples, list[str]]:
             f"{samples.cohort.root}: all these subjects trained the model, so none can test it; the run's metrics.json "
             "has its held-out score. If they are other people with the same ids, set `same_subjects` to false."
         )
-    note = f"{len(seen)} run(s) were left out because the model was trained on them or their subjects."
-    return replace(samples, items=items), [note if provenance.complete else f"{note} {UNCHECKED}"]
+    return replace(samples, items=items), [] if provenance.complete else [UNCHECKED]

@@ -92,16 +92,20 @@ def _conclude(wiring: Wiring, results: dict[str, Result]) -> None:
     provenance = Provenance.of(samples.cohort, store, groups, splits)
     (source.extend(provenance, samples.cohort, store, groups) if source else provenance).write(folder, simulated)
     model, backdrop = load_model(folder), brains.Backdrop(store)
+    warnings = (source.warnings if source else []) + sections.all_warnings(metrics, samples)
+    method = sections.describe_windows(samples, model.recipe["estimates"]) + (
+        f" {source.description}" if source else ""
+    )
     report = [
-        sections.result_section(metrics, predictions, samples, groups.kind, source.notes if source else []),
+        sections.result_section(metrics, predictions, groups.kind, warnings),
         _explanations(wiring, results, results[final], model.network, backdrop),
-        sections.fitting_section(results, sections.describe_windows(samples, model.recipe["estimates"])),
+        sections.fitting_section(results, method),
         data_sections.data_section(samples, store, backdrop, "event"),
         data_sections.splits_section(splits, groups.kind),
     ]
     write_report(folder, "Task decoding with BAnD", simulated, report)
     curves = {name: result["histories"] for name, result in results.items()}
-    outputs.finish(folder, metrics | {"learning_curves": curves}, sections.headline(metrics, groups.kind))
+    outputs.finish(folder, metrics | {"learning_curves": curves}, sections.headline(metrics, groups.kind), warnings)
 
 
 def _explanations(

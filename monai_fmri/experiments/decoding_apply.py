@@ -108,7 +108,7 @@ def _over_time(samples: Samples, probabilities: np.ndarray) -> list[Block]:
 
 def evaluate(wiring: Wiring) -> Path:
     wiring = wiring.keeping("model", "cohort", "samples", "store")
-    model, store, (samples, notes) = wiring["model"], wiring["store"], unseen_samples(wiring)
+    model, store, (samples, warnings) = wiring["model"], wiring["store"], unseen_samples(wiring)
     for sample in samples.items:
         if sample.label < 0:
             samples.left_out.add("event", "not one of the model's classes", sample.event.label)
@@ -125,12 +125,13 @@ def evaluate(wiring: Wiring) -> Path:
         simulated = samples.cohort.simulated or model.recipe["simulated"]
         metrics = decoding_metrics(predictions, simulated)
         write_table(folder / "predictions.tsv", predictions.rows(simulated))
+        warnings += sections.all_warnings(metrics, samples)
         report = [
-            sections.result_section(metrics, predictions, samples, groups.kind, notes),
+            sections.result_section(metrics, predictions, groups.kind, warnings),
             data_sections.data_section(samples, store, brains.Backdrop(store), "event"),
         ]
         write_report(folder, "Evaluation of a trained BAnD", simulated, report)
-        outputs.finish(folder, metrics, sections.headline(metrics, groups.kind))
+        outputs.finish(folder, metrics, sections.headline(metrics, groups.kind), warnings)
     return outputs.announce(folder)
 
 

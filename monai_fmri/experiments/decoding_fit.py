@@ -88,7 +88,7 @@ def _train_attention_path(wiring: Wiring) -> tuple[Wiring, dict[str, Any]]:
         wiring = wiring.derive({"encoder_def": model.recipe["network"]["attention"]["encoder"]})
         encoder = None if source.mode == "scratch" else model.network.attention.encoder.state_dict()
         frozen, origin = source.mode == "frozen", model.path
-    stages = [] if frozen else [{}]
+    stages: list[dict[str, Any]] = [] if frozen else [{}]
     if frozen or later_stage:
         stages.append({**(later_stage or {}), "frozen": True, "stage_name": "frozen_encoder"})
     for changes in stages:

@@ -17,7 +17,8 @@ from monai_fmri.experiments.outputs import log
 COHORTS: dict[str, Callable[[Path], Path]] = {
     "blocks": simulate_blocks,
     "small_study": partial(simulate_blocks, subjects=10, runs=1, seed=1),
-    "hcp": partial(simulate_hcp, subjects=10, effect=5.0),
+    # The paper's networks need thousands of events to find a small region, so these are large.
+    "hcp": partial(simulate_hcp, subjects=12, effect=5.0, spread=28.0, voxel_size=18.0),
     "axcpt": simulate_axcpt,
 }
 

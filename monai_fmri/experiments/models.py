@@ -56,7 +56,7 @@ def load_whole(network: nn.Module, weights: dict[str, torch.Tensor], source: Pat
 
 @dataclass
 class TrainedModel:
-    """`source` is what was opened, and `path` its weights. `network` is in evaluation mode. `recipe` holds plain values only."""
+    """`source` is what was opened and `path` its weights; `recipe` holds plain values; `network` is in eval mode."""
 
     source: Path
     path: Path

@@ -5,6 +5,7 @@ import json
 import logging
 import shutil
 import time
+from collections.abc import Sequence
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
@@ -60,11 +61,13 @@ def is_finished(folder: Path) -> bool:
     return team.by_lead((folder / FINISHED).exists)
 
 
-def finish(folder: Path, metrics: dict[str, Any], summary: str) -> None:
+def finish(folder: Path, metrics: dict[str, Any], summary: str, warnings: Sequence[str] = ()) -> None:
     """Write metrics.json, which comes last and so marks the result as whole."""
     for abandoned in folder.rglob(f".*{UNFINISHED}"):
         abandoned.unlink()
-    write_json(folder / FINISHED, {"format_version": FORMAT_VERSION, **metrics, "summary": summary})
+    write_json(
+        folder / FINISHED, {"format_version": FORMAT_VERSION, **metrics, "summary": summary, "warnings": list(warnings)}
+    )
 
 
 def log_data(samples: Samples, store: Store, unit: str, *ledgers: LeftOut) -> None:
@@ -80,9 +83,8 @@ def log_data(samples: Samples, store: Store, unit: str, *ledgers: LeftOut) -> No
 def announce(folder: Path) -> Path:
     if (folder / FINISHED).exists():
         metrics = read_json(folder / FINISHED)
-        log.info(
-            "%s%s\nReport: %s", "Simulated data. " * metrics["simulated"], metrics["summary"], folder / "report.html"
-        )
+        lines = ["Simulated data. " * metrics["simulated"] + metrics["summary"], *metrics["warnings"]]
+        log.info("%s\nReport: %s", "\n".join(lines), folder / "report.html")
     else:
         log.info("This task's fits are done. The last task to finish writes %s.", folder / "report.html")
     return folder

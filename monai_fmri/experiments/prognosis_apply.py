@@ -68,7 +68,7 @@ def infer(wiring: Wiring) -> Path:
         ]
         caveat = (
             f"Probabilities are calibrated to the training cohort, in which {model.recipe['class_counts'][1]} of "
-            f"{sum(model.recipe['class_counts'])} had this outcome. They mean no more than the training run's report shows."
+            f"{sum(model.recipe['class_counts'])} had this outcome. The training report says how far to trust them."
         )
         columns = ["Subject", f"Probability of {model.classes[1]}", *(f"{name} trials" for name in trials.classes)]
         blocks: list[Block] = [
@@ -85,7 +85,7 @@ def infer(wiring: Wiring) -> Path:
 
 def evaluate(wiring: Wiring) -> Path:
     wiring = wiring.keeping("model", "cohort", "samples", "store")
-    model, store, (trials, notes) = wiring["model"], wiring["store"], unseen_samples(wiring)
+    model, store, (trials, warnings) = wiring["model"], wiring["store"], unseen_samples(wiring)
     target = wiring["target"] or model.recipe["target"]
     outcomes = read_outcomes(trials, target, wiring["positive"], like=model.classes)
     trials = with_outcomes(trials, outcomes)
@@ -101,10 +101,10 @@ def evaluate(wiring: Wiring) -> Path:
         data = data_sections.data_section(trials, store, brains.Backdrop(store), "trial", outcomes.left_out)
         data.blocks.append(motion_table(trials, outcomes))
         report = [
-            sections.result_section(metrics, predictions, target, notes),
+            sections.result_section(metrics, predictions, target, warnings),
             sections.controls_section(metrics),
             data,
         ]
         write_report(folder, f"Evaluation of a trained model of {target}", simulated, report)
-        outputs.finish(folder, metrics, sections.verdict(metrics, target))
+        outputs.finish(folder, metrics, sections.verdict(metrics, target), warnings)
     return outputs.announce(folder)

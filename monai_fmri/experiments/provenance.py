@@ -29,7 +29,7 @@ class Study:
     seen: dict[str, list[str]]
 
     def members_in(self, cohort: Cohort, store: Store, same_subjects: bool | str) -> dict[int, str]:
-        """The member that each of the cohort's runs belongs to. Ids recur across studies, so they count only within one."""
+        """The member behind each of the cohort's runs. Ids recur across studies, so they count only within one."""
         owner = {scan: member for member, scans in self.scans.items() for scan in scans}
         found = {index: owner[scan] for index, scan in enumerate(store.fingerprints) if scan in owner}
         if same_subjects == "auto":

@@ -32,11 +32,13 @@ class Source:
         self.provenance = Provenance.read(self.model.path.parent)
 
     @property
-    def notes(self) -> list[str]:
-        is_checked = self.provenance is not None and self.provenance.complete
-        overlap = "No subject that trained the source model is tested." if is_checked else UNCHECKED
-        simulated = "The source model was trained on simulated data. " * self.model.recipe["simulated"]
-        return [f"{MODES[self.mode]} {simulated}{overlap}"]
+    def warnings(self) -> list[str]:
+        return [] if self.mode == "scratch" or (self.provenance and self.provenance.complete) else [UNCHECKED]
+
+    @property
+    def description(self) -> str:
+        simulated = " The source model was trained on simulated data." * self.model.recipe["simulated"]
+        return MODES[self.mode] + simulated + " No subject that trained it is tested." * (not self.warnings)
 
     def _seen_groups(self, split: str, cohort: Cohort, store: Store, groups: Groups) -> set[str]:
         assert self.provenance is not None
@@ -71,9 +73,8 @@ class Source:
         newcomers: dict[str, Split] = {}
         with suppress(InputError):  # Too few to split: they all train.
             new = {name: stratum for name, stratum in strata.items() if name not in shared}
-            newcomers = {
-                split.name: split for split in make_splits(new, **plan | {"folds": n_folds if n_folds > 1 else None})
-            }
+            like_theirs: dict[str, Any] = plan | {"folds": n_folds if n_folds > 1 else None}
+            newcomers = {split.name: split for split in make_splits(new, **like_theirs)}
         splits = []
         for split in theirs:
             extra = newcomers.get(split.name, Split(None, None, [], [], []))

@@ -31,11 +31,15 @@ def pooled_by_type(networks: Sequence[Any], bags: Bags, subjects: list[str], fus
 def fusion_table(network: Prognosis, bags: Bags, subjects: list[str]) -> dict[str, torch.Tensor]:
     """For each fusion, `(subjects, types + 4)`: each type, majority vote, weighted average, ensemble, plain average."""
     networks: list[Any] = list(network.trial_networks)
-    of_type = [[bags.rows[bag.frames][bags.rows[bag.frames, -1] == kind, :-1] for kind in range(len(networks))]
-               for bag in bags.samples(subjects)]  # fmt: skip
+    of_type = [
+        [bags.rows[bag.frames][bags.rows[bag.frames, -1] == kind, :-1] for kind in range(len(networks))]
+        for bag in bags.samples(subjects)
+    ]
     counts = torch.tensor([[len(trials) for trials in own] for own in of_type])
-    votes = [[(_positive(net.classifier, trials) > 0.5).float().mean() for net, trials in zip(networks, own, strict=True)]
-             for own in of_type]  # fmt: skip
+    votes = [
+        [(_positive(net.classifier, trials) > 0.5).float().mean() for net, trials in zip(networks, own, strict=True)]
+        for own in of_type
+    ]
     draw = RandTrialCombinationd(len(networks), hide=0)
     draw.set_random_state(state=np.random.RandomState(0))
     drawn = torch.stack([_positive(network.ensemble, pooled(bags, subjects, draw)) for _ in range(COMBINATIONS_VOTING)])
@@ -56,6 +60,8 @@ def blocked_frames(
     networks: Sequence[Any], reader: Predictor, trials: list[Sample], subjects: list[str], n_frames: int
 ) -> torch.Tensor:
     """`(subjects, types, frames)`, with each frame in turn set to zero."""
-    chains = [Compose([reader.dataset.transform, BlockFramesd("image", frame)]) for frame in range(n_frames)]
+    chains = [
+        Compose([reader.dataset.transform or Compose(), BlockFramesd("image", frame)]) for frame in range(n_frames)
+    ]
     bags = (embedded_bags(networks, reader, trials, transform=chain) for chain in chains)
     return torch.stack([pooled_by_type(networks, one, subjects) for one in bags], dim=2)

@@ -43,7 +43,7 @@ def open_image(path: Path) -> Any:
     if path.stat().st_size == 0:
         raise InputError(f"{path}: the file is empty. Download or copy it again.")
     try:
-        image = nib.load(path)
+        image: Any = nib.load(path)
     except (ImageFileError, HeaderDataError, OSError, EOFError, ValueError, zlib.error) as error:
         raise InputError(f"{path}: not a readable image; it may be truncated ({error}). Copy it again.") from error
     if not isinstance(image, nib.AnalyzeImage) or image.get_data_dtype().kind not in "iuf":
@@ -61,7 +61,7 @@ def open_image(path: Path) -> Any:
         raise InputError(f"{path}: the header's affine is not invertible. Repair its sform or qform.")
     stored = data_file(image)
     check_present(stored)
-    needed = image.dataobj.offset + voxels * frames * image.get_data_dtype().itemsize
+    needed = getattr(image.dataobj, "offset", 0) + voxels * frames * image.get_data_dtype().itemsize
     if stored.suffix in (".nii", ".img") and stored.stat().st_size < needed:
         raise InputError(f"{stored}: truncated, {stored.stat().st_size:,} of {needed:,} bytes. Copy it again.")
     return image

@@ -35,7 +35,7 @@ def _chunks(image: Any) -> Iterator[np.ndarray]:
                     chunk = chunk * np.float32(proxy.slope) + np.float32(proxy.inter)
                 yield chunk
             stream.read(1)  # Reaching the end makes gzip verify its checksum.
-    except (EOFError, OSError, isal_zlib.error) as error:
+    except (EOFError, OSError, isal_zlib.error) as error:  # type: ignore[misc]
         raise InputError(f"{path}: truncated or damaged ({error}). Download or copy it again.") from error
 
 

@@ -53,7 +53,7 @@ def _statistics_kept(module: nn.Module) -> Iterator[None]:
 
 
 class VoxelPath(nn.Module):
-    """A linear read-out: one weight map for each class, times one weight for each frame. It is fitted in closed form."""
+    """A linear read-out: a weight map for each class, times a weight for each frame, fitted in closed form."""
 
     weights: torch.Tensor
     frame_weights: torch.Tensor

@@ -138,6 +138,6 @@ class Prognosis(nn.Module):
         by_type = trials.chunk(len(self.linear_offsets), dim=1)
         embeddings = []
         for index, network in enumerate(self.trial_networks):
-            embeddings.append(network.embed(by_type[index]))
+            embeddings.append(network.embed(by_type[index]))  # type: ignore[operator]
         present = functional.pad(torch.stack(embeddings, dim=1), [0, 1], value=1.0)
         return (self.ensemble_scale * self.ensemble(present)).log_softmax(1)

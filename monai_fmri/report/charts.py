@@ -77,7 +77,7 @@ def lines(
 @picture()
 def scatter(figure: Figure, points: np.ndarray, labels: np.ndarray, classes: list[str], caption: str) -> str:
     axes = figure.subplots()
-    handles = [axes.scatter(*points[labels == label].T, s=12, color=colour(label)) for label in range(len(classes))]
+    handles = [axes.plot(*points[labels == label].T, ".", color=colour(label))[0] for label in range(len(classes))]
     axes.set(xticks=[], yticks=[])
     legend(figure, handles, classes)
     return caption

@@ -59,22 +59,23 @@ def control_warnings(metrics: dict[str, Any]) -> list[str]:
     ]
 
 
-def result_section(
-    metrics: dict[str, Any], predictions: Predictions, samples: Samples, kind: str, notes: list[str]
-) -> Section:
-    models, warnings = rival_scores(metrics), control_warnings(metrics)
-    if (share := share_of_single_class_runs(samples)) > 0.5:
-        warnings.append(f"Class is confounded with run: {share:.0%} of runs hold one class only.")
+def all_warnings(metrics: dict[str, Any], samples: Samples) -> list[str]:
+    share = share_of_single_class_runs(samples)
+    confounded = f"Class is confounded with run: {share:.0%} of runs hold one class only."
+    return control_warnings(metrics) + [confounded] * (share > 0.5)
+
+
+def result_section(metrics: dict[str, Any], predictions: Predictions, kind: str, warnings: list[str]) -> Section:
+    models = rival_scores(metrics)
     points = {title: (score["accuracy"], score["accuracy_ci"]) for title, score in models.items()}
     rows = [[title, interval(*points[title]), f"{score['balanced_accuracy']:.2f}"] for title, score in models.items()]
     caption = f"All on the same splits, with 95% intervals over {kind}s."
     blocks: list[Block] = [
         Text(headline(metrics, kind), "lead"),
         *(Text(warning, "warning") for warning in warnings),
-        *map(Text, notes),
         [
             charts.scores(points, "Accuracy", metrics["chance"], caption),
-            charts.confusion(predictions.confusion(), samples.classes),
+            charts.confusion(predictions.confusion(), predictions.classes),
         ],
         Table(["Model", "Accuracy (95% interval)", "Balanced accuracy"], rows),
     ]
@@ -97,8 +98,12 @@ def describe_windows(samples: Samples, estimates: bool) -> str:
 def fitting_section(results: dict[str, dict[str, Any]], windows: str) -> Section:
     """`results` holds each fit's record by the name of its split."""
     first = next(iter(results.values()))
-    curves = [charts.learning_curves([fit["histories"][stage] for fit in results.values() if stage in fit["histories"]], stage)
-              for stage in first["histories"]]  # fmt: skip
+    curves = [
+        charts.learning_curves(
+            [fit["histories"][stage] for fit in results.values() if stage in fit["histories"]], stage
+        )
+        for stage in first["histories"]
+    ]
     blocks: list[Block] = [Text(windows), *([curves] if curves else [])]
     if first["choices"]:
         rows = [[name, *(f"{value:.3g}" for value in fit["choices"].values())] for name, fit in results.items()]

@@ -45,12 +45,13 @@ def methods_section(
     controls = [RIVALS[name].lower() for name in metrics["baselines"] if name not in ("linear", "ensemble")]
     sentences = [
         f"We developed and internally validated a model to predict {target} from task fMRI in {metrics['n_test']} "
-        f"{'simulated ' * metrics['simulated']}subjects from {design['sites']} site(s), {metrics['n_positive']} of them "
-        f"with the positive outcome ({metrics['positive']}).",
+        f"{'simulated ' * metrics['simulated']}subjects from {design['sites']} site(s), "
+        f"{metrics['n_positive']} of them with the positive outcome ({metrics['positive']}).",
         f"Excluded, without imputation, were {'; '.join(left_out.lines())}."
         if left_out
         else "No subject was excluded.",
-        f"Predictors were {store.layout.n_voxels:,} voxels ({store.layout.grid}) in {len(trials.items)} trials ({counts}).",
+        f"Predictors were {store.layout.n_voxels:,} voxels ({store.layout.grid}) in {len(trials.items)} "
+        f"trials ({counts}).",
         store.strategy.describe(),
         f"A trial comprised the frames nearest {offsets[0]} s after the cue and {offsets[1]} s after {probe}.",
         f"Trials with a motion flag{threshold} were dropped." if has_motion else "No motion estimates were available.",
@@ -64,7 +65,8 @@ def methods_section(
         "differences), widened for the dependence between folds by Nadeau and Bengio's correction.",
         f"Comparators on the same folds were: {', '.join(controls)}.",
         *(
-            f"The {test['model']} model was tested with {test['permutations']} permutations of the outcome within site and fold."
+            f"The {test['model']} model was tested with {test['permutations']} permutations of the outcome "
+            "within site and fold."
             for test in metrics["permutation_tests"]
         ),
         f"There was no external validation. Analyses used monai_fmri {__version__}.",

@@ -17,8 +17,8 @@ def mean_and_deviation(mean: float | None, deviation: float | None) -> str:
 
 def within_subject_headline(metrics: dict[str, Any]) -> str:
     return (
-        f"Mean accuracy {interval(metrics['accuracy'], metrics['accuracy_ci'])} over {metrics['n_subjects']} subject(s); "
-        f"chance {metrics['chance']:.3f}; p = {metrics['p_value']:.3g}."
+        f"Mean accuracy {interval(metrics['accuracy'], metrics['accuracy_ci'])} over {metrics['n_subjects']} "
+        f"subject(s); chance {metrics['chance']:.3f}; p = {metrics['p_value']:.3g}."
     )
 
 

@@ -67,10 +67,14 @@ def verdict(metrics: dict[str, Any], target: str) -> str:
     )
 
 
-def result_section(metrics: dict[str, Any], predictions: Predictions, target: str, notes: list[str]) -> Section:
-    blocks: list[Block] = [Text(verdict(metrics, target), "lead"), Text(RESEARCH_USE, "warning")]
+def result_section(metrics: dict[str, Any], predictions: Predictions, target: str, warnings: list[str]) -> Section:
+    blocks: list[Block] = [
+        Text(verdict(metrics, target), "lead"),
+        *(Text(text, "warning") for text in (RESEARCH_USE, *warnings)),
+    ]
     for name in metrics["confounded_by"]:
-        text = f"The outcome is confounded: {NUISANCES[name]} alone explains it, with an AUC of {metrics['baselines'][name]['auc']:.2f}."
+        area = metrics["baselines"][name]["auc"]
+        text = f"The outcome is confounded: {NUISANCES[name]} alone explains it, with an AUC of {area:.2f}."
         blocks.append(Text(text, "warning"))
     positive = (
         f"The positive outcome is {target} = {metrics['positive']} ({metrics['n_positive']} of {metrics['n_test']})."
@@ -81,7 +85,7 @@ def result_section(metrics: dict[str, Any], predictions: Predictions, target: st
     reliability = ([chance[rows].mean() for rows in bins], [labels[rows].mean() for rows in bins])
     rows = [[title, interval(metrics[name], metrics[f"{name}_ci"])] for name, title in MEASURES.items()]
     blocks += [
-        Text(" ".join([positive, *notes])),
+        Text(positive),
         Table(["On held-out subjects", "Value (95% interval)"], rows),
         [
             charts.against_diagonal(curves, "1 − specificity", "Sensitivity", "-", "ROC curve of each repeat."),
@@ -117,10 +121,13 @@ def controls_section(metrics: dict[str, Any]) -> Section:
 
 
 def permutation_section(tests: list[tuple[dict[str, Any], np.ndarray]]) -> Section:
-    text = "Outcomes were shuffled among subjects of the same site and fold of the first repeat, and every step that sees them was refitted."
+    text = (
+        "Outcomes were shuffled among subjects of the same site and fold of the first repeat, and every step that "
+        "sees them was refitted."
+    )
     pictures = []
     for test, aucs in tests:
         model = "The linear model alone" if test["model"] == "linear" else "The whole pipeline"
-        caption = f"{model}: AUC {test['auc']:.2f} (blue line), p = {test['p_value']:.3g} from {test['permutations']} permutations."
+        caption = f"{model}: AUC {test['auc']:.2f} (blue line), p = {test['p_value']:.3g}."
         pictures.append(charts.histogram(aucs[1:], "AUC with shuffled outcomes", "Permutations", caption, test["auc"]))
     return Section("Permutation test", [Text(text), pictures] if tests else [])

@@ -90,7 +90,10 @@ def paper_tables_section(
         ),
     }
     is_comparable = types == list(PAPER["table5"]) and len(frames) == 6
-    introduction = "Percent of held-out subjects classified correctly, as mean ± deviation over repeats. The best cell of a table is not an estimate of accuracy."
+    introduction = (
+        "Percent of held-out subjects classified correctly, as mean ± deviation over repeats. The best cell of a table "
+        "is not an estimate of accuracy."
+    )
     blocks: list[Block] = [
         Text(introduction + " In brackets are the paper's figures, on its own 51 patients." * is_comparable)
     ]

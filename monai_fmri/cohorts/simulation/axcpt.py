@@ -24,7 +24,7 @@ def simulate_axcpt(
     subjects: int = 40,
     runs: int = 1,
     trials: int = 40,
-    effect: float = 1.0,
+    effect: float = 2.5,
     effect_in: Sequence[str] = tuple(SHARES),
     fingerprint: float = 0.2,
     sites: int = 2,
@@ -63,7 +63,7 @@ def simulate_axcpt(
             order = own.permutation(types)
             cues = np.round(10 + TRIAL_SECONDS * np.arange(len(order)) + own.uniform(0, 2, len(order)), 2)
             times = np.arange(0, cues[-1] + 24, repetition_time)
-            both = sum(responses(times, cues + lag, np.ones(len(cues))) for lag in (0, PROBE_DELAY))
+            both = responses(times, cues, 1.0) + responses(times, cues + PROBE_DELAY, 1.0)
             courses = both / np.max(both) @ (order[:, None] == np.array(list(SHARES)))
             events = [
                 {"onset": cue + lag, "duration": 1.0, "trial_type": kind, "phase": phase}

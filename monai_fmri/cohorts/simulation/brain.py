@@ -43,8 +43,8 @@ class Brain:
         self.baseline = (700 + 500 * anatomy[self.mask] / anatomy.max()).astype(np.float32)
         self.coordinates = affines.apply_affine(self.grid.affine, np.argwhere(self.mask))
 
-    def blob(self, centre: Any) -> np.ndarray:
-        return np.exp(-((self.coordinates - centre) ** 2).sum(axis=1) / (2 * REGION_SIGMA**2)).astype(np.float32)
+    def blob(self, centre: Any, spread: float) -> np.ndarray:
+        return np.exp(-((self.coordinates - centre) ** 2).sum(axis=1) / (2 * spread**2)).astype(np.float32)
 
     def smooth_fields(self, count: int, sigma: float, random: np.random.Generator) -> np.ndarray:
         """`(count, voxels)` of unit variance, correlated over `sigma` millimetres."""
@@ -73,15 +73,16 @@ class Subject:
         self.gain = float(self.random.lognormal(0, 0.15))
         self.networks = self.brain.smooth_fields(8, 16, self.random)
 
-    def pattern(self, region: Sequence[float]) -> np.ndarray:
-        return self.gain * self.brain.blob(self.shift + region)
+    def pattern(self, region: Sequence[float], spread: float = REGION_SIGMA) -> np.ndarray:
+        """A Gaussian of `spread` millimetres round this subject's own version of the region."""
+        return self.gain * self.brain.blob(self.shift + region, spread)
 
     def scan(self, courses: np.ndarray, patterns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Series `(frames, voxels)` for `courses @ patterns` in percent, and motion `(frames, 6)`."""
         random, n_frames = self.random, len(courses)
         local = self.brain.smooth_fields(n_frames, 5, random)
         shared = random.standard_normal((n_frames, 6), dtype=np.float32) @ self.networks[:6]
-        correlated = signal.lfilter([np.float32(0.9)], np.float32([1, -0.4]), 0.5 * local + 0.2 * shared, axis=0)
+        correlated = signal.lfilter(*np.array([[0.9, 0], [1, -0.4]], np.float32), 0.5 * local + 0.2 * shared, axis=0)
         noise = self.noise * (correlated + 0.7 * random.standard_normal(local.shape, dtype=np.float32))
         jerks = random.standard_normal((n_frames, 6)) * (0.02 + 0.25 * (random.random((n_frames, 1)) < 0.01))
         motion = self.movement * np.cumsum(jerks, axis=0) * [1, 1, 1, 0.02, 0.02, 0.02]

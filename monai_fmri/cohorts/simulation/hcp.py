@@ -8,7 +8,7 @@ import numpy as np
 from monai_fmri.cohorts.design import responses
 from monai_fmri.cohorts.events import read_three_columns
 from monai_fmri.cohorts.hcp import run_folders
-from monai_fmri.cohorts.simulation.brain import REGIONS, Brain, Subject, start_folder
+from monai_fmri.cohorts.simulation.brain import REGION_SIGMA, REGIONS, Brain, Subject, start_folder
 from monai_fmri.errors import InputError
 from monai_fmri.files import read_text, write_text
 
@@ -53,6 +53,7 @@ def simulate_hcp(
     evs: str | Path | None = None,
     subjects: int | None = None,
     effect: float = 2.0,
+    spread: float = REGION_SIGMA,
     voxel_size: float = 12.0,
     seed: int = 0,
 ) -> Path:
@@ -72,7 +73,7 @@ def simulate_hcp(
             for column, condition in enumerate(conditions):
                 if condition in files and (blocks := read_three_columns(run_folder / "EVs" / f"{condition}.txt")):
                     courses[:, column] = responses(times, *zip(*blocks, strict=True)).sum(axis=1)
-            patterns = effect * np.stack([subject.pattern(regions[condition]) for condition in conditions])
+            patterns = effect * np.stack([subject.pattern(regions[condition], spread) for condition in conditions])
             patterns[1:] += patterns[0] / 2
             series, motion = subject.scan(courses, patterns)
             brain.write(run_folder / f"{run_folder.name}.nii.gz", series, REPETITION_TIME)

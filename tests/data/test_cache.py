@@ -1,0 +1,130 @@
+import errno
+import os
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+import pytest
+import torch
+from nilearn import image as nilearn_image
+from nilearn import signal
+
+from monai_fmri.cohorts.load import load_cohort
+from monai_fmri.data import cache
+from monai_fmri.data.prepare import prepare
+from monai_fmri.data.smoothing import Smoother, smoothed_volumes
+from monai_fmri.errors import InputError, user_message
+from tests.studies import AFFINE, BRAIN, MOTION, add_confounds, head_motion, images, load_image, save_image, save_table
+
+
+def first_run(folder, **settings):
+    return prepare(load_cohort(folder), **settings).series(0).numpy()
+
+
+def zscored(values):
+    return values / values.std(axis=0)
+
+
+def test_confounds_and_drift_are_removed_jointly_as_nilearn_does(study):
+    add_confounds(study)
+    raw = load_image(images(study)[0])[BRAIN].T.astype(float)
+    expected = signal.clean(raw, confounds=head_motion(46), detrend=True, standardize=None)
+    np.testing.assert_allclose(first_run(study), zscored(expected), atol=3e-3)
+    np.testing.assert_allclose(first_run(study, scale="percent"), 100 * expected / raw.mean(axis=0), atol=3e-3)
+    np.testing.assert_allclose(first_run(study, scale="none", confounds="none"), raw, atol=0.03)
+
+
+def test_non_steady_frames_stay_out_of_the_statistics_and_in_their_place(study):
+    data = load_image(images(study)[0])
+    expected = zscored(signal.clean(data[BRAIN].T[2:].astype(float), detrend=True, standardize=None))
+    data[..., :2] *= 3
+    save_image(images(study)[0], data)
+    rows = np.column_stack([head_motion(46), np.eye(46, 2)])
+    path = study / "sub-01/func/sub-01_task-x_run-1_desc-confounds_timeseries.tsv"
+    save_table(path, [*MOTION, "non_steady_state_outlier00", "non_steady_state_outlier01"], rows)
+    series = first_run(study, confounds="none")
+    np.testing.assert_allclose(series[2:], expected, atol=3e-3)
+    assert not series[:2].any()
+
+
+def test_one_strategy_serves_every_run_and_is_required_at_inference(study, clean_study, decode, run):
+    add_confounds(study)
+    trained = decode(study)
+    with pytest.raises(InputError, match="no confounds trans_x.*new scans need them too"):
+        run(clean_study, config="inference", model_dir=trained.output_dir)
+    next(study.rglob("sub-02*timeseries.tsv")).unlink()
+    with pytest.raises(InputError, match="sub-02.*One strategy serves every run"):
+        decode(study)
+
+
+def test_a_nilearn_strategy(study):
+    names = [name + ending for name in [*MOTION, "csf", "white_matter"] for ending in ("", "_derivative1", "_power2", "_derivative1_power2")]
+    confounds = np.random.default_rng(0).normal(0, 0.01, (46, 33))
+    raw = load_image(images(study)[0])[BRAIN].T.astype(float)
+    for path in images(study):
+        save_table(path.with_name(path.name.replace("bold.nii.gz", "desc-confounds_timeseries.tsv")), [*names, "cosine00"], confounds)
+        path.rename(path.with_name(path.name.replace("_bold", "_space-MNI152NLin2009cAsym_desc-preproc_bold")))
+    used = [index for index, name in enumerate([*names, "cosine00"]) if not name.startswith(("csf_", "white_matter_"))]
+    expected = signal.clean(raw, confounds=confounds[:, used], detrend=True, standardize=None)
+    np.testing.assert_allclose(first_run(study, confounds="simple"), zscored(expected), atol=4e-3)
+
+
+def test_each_source_is_read_once_and_again_when_it_or_a_setting_changes(study, monkeypatch):
+    reads, read_chunks = [], cache.read_chunks
+    monkeypatch.setattr(cache, "read_chunks", lambda header: reads.append(header) or read_chunks(header))
+    before = first_run(study)
+    first_run(study, scale="percent")
+    assert len(reads) == 4
+    path, stamp = images(study)[0], images(study)[0].stat()
+    save_image(path, load_image(path)[..., ::-1])
+    os.utime(path, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+    np.testing.assert_allclose(first_run(study), before[::-1], atol=3e-3)
+    assert len(reads) == 5
+    first_run(study, voxel_size=8)
+    assert len(reads) == 9
+
+
+def test_a_full_disk_or_a_cut_entry_is_never_read(study, tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    expected, folder = first_run(study), tmp_path / "cache"
+    with monkeypatch.context() as patch, pytest.raises(OSError) as error:
+        patch.setattr(os, "fsync", full)
+        first_run(study, cache_dir=folder)
+    assert "the disk is full" in user_message(error.value) and str(folder) in user_message(error.value)
+    assert {path.suffix for path in folder.rglob("*") if path.is_file()} <= {".lock"}
+    first_run(study, cache_dir=folder)
+    for entry in folder.rglob("*.f16"):
+        os.truncate(entry, 100)
+    np.testing.assert_array_equal(first_run(study, cache_dir=folder), expected)
+
+
+def test_two_jobs_share_a_cache(study, tmp_path):
+    with ProcessPoolExecutor(2, get_context("fork")) as pool:
+        stores = [job.result() for job in [pool.submit(prepare, load_cohort(study), cache_dir=tmp_path / "c") for _ in range(2)]]
+    for store in stores:
+        np.testing.assert_array_equal(store.series(0), first_run(study))
+    assert len(list((tmp_path / "c").rglob("*.f16"))) == 4
+
+
+def test_air_round_an_unmasked_head_is_left_out(study):
+    for seed, path in enumerate(images(study)):
+        air = np.abs(np.random.default_rng(seed).normal(0, 15, (8, 9, 7, 46)))
+        save_image(path, np.where(BRAIN[..., None], load_image(path), air))
+    np.testing.assert_array_equal(prepare(load_cohort(study)).layout.mask, BRAIN)
+
+
+@pytest.mark.parametrize("fwhm", [6, 12])
+def test_smoothing_has_the_right_transpose(clean_study, fwhm):
+    smoother = Smoother(prepare(load_cohort(clean_study)).layout, fwhm)
+    data = torch.randn(3, int(BRAIN.sum()))
+    weights = torch.randn(2, smoother(data).shape[1])
+    torch.testing.assert_close(smoother(data) @ weights.T, data @ smoother.transposed(weights).T, atol=1e-4, rtol=0)
+
+
+def test_smoothing_matches_nilearn_away_from_the_edge(clean_study, tmp_path):
+    layout, spike = prepare(load_cohort(clean_study)).layout, np.zeros(BRAIN.shape, np.float32)
+    spike[3, 4, 3] = 1
+    expected = nilearn_image.smooth_img(save_image(tmp_path / "spike.nii", spike, AFFINE), 5).get_fdata()[layout.box]
+    np.testing.assert_allclose(smoothed_volumes(layout, torch.tensor(spike[BRAIN])[None], 5)[0], expected, atol=1e-3)

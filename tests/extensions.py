@@ -1,0 +1,22 @@
+"""What a stranger might add, each in one piece of code and one JSON entry."""
+
+import math
+
+from torch import nn
+
+from monai_fmri.cohorts.records import Entry, Listing
+
+
+class LinearEncoder(nn.Module):
+    def __init__(self, shape, embedding_size=16):
+        super().__init__()
+        self.linear, self.embedding_size = nn.Linear(math.prod(shape), embedding_size), embedding_size
+
+    def forward(self, frames):
+        return self.linear(frames.flatten(1))
+
+
+def list_flat_folder(root, selection, problems):
+    scans = sorted(root.glob("*.nii.gz"))
+    entries = [Entry(scan.name[:2], scan.name, [scan], events=root / f"{scan.name[:2]}.tsv") for scan in scans]
+    return Listing(entries) if entries else None

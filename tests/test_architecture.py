@@ -1,0 +1,50 @@
+import ast
+import json
+import re
+import shutil
+
+import pytest
+
+from monai_fmri import api
+from monai_fmri.experiments.settings import SETTINGS
+from tests.studies import ROOT, images, tables
+
+LAYERS = "errors files images transforms cohorts data networks engines evaluation explain report experiments api cli"
+
+
+def test_imports_point_only_upwards():
+    rank = {name: position for position, name in enumerate([*LAYERS.split(), "__main__"])}
+    for path in (ROOT / "monai_fmri").rglob("*.py"):
+        own = path.relative_to(ROOT / "monai_fmri").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            names = [node.module] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names] if isinstance(node, ast.Import) else []
+            for used in (name.split(".")[1] for name in names if name.startswith("monai_fmri.")):
+                assert rank[used] <= rank[own], f"{path} imports {used}"
+                assert own != "networks" or used == "networks", f"{path} imports {used}"
+
+
+@pytest.mark.parametrize("config", sorted((ROOT / "bundles").glob("*/*.json")), ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_no_setting_is_dead(config):
+    source = "".join(path.read_text() for path in (ROOT / "monai_fmri/experiments").glob("*.py") if path.stem != "settings")
+    wiring = "".join(path.read_text() for path in config.parent.glob("*.json"))
+    for name in SETTINGS.keys() & json.loads(config.read_text()).keys():
+        assert re.search(rf"@{name}\b", wiring) or f'"{name}"' in source, name
+
+
+def test_shared_files_are_the_same_in_every_bundle():
+    for name, bundles in (("logging.conf", "*"), ("multi_gpu_train.json", "*"), ("evaluate.json", "band*"), ("inference.json", "band*")):
+        assert len({path.read_text() for path in (ROOT / "bundles").glob(f"{bundles}/{name}")}) == 1
+
+
+def test_an_encoder_a_transform_and_a_source_are_each_one_json_entry(clean_study, tmp_path, run):
+    for image, table in zip(images(clean_study), tables(clean_study), strict=True):
+        shutil.copy(image, tmp_path / f"{image.name[4:6]}.nii.gz")
+        shutil.copy(table, tmp_path / f"{image.name[4:6]}.tsv")
+    entries = {
+        "cohort::sources": [{"_target_": "tests.extensions.list_flat_folder", "_mode_": "callable"}],
+        "encoder_def": {"_target_": "tests.extensions.LinearEncoder", "shape": "$@store.layout.shape"},
+        "train::preprocessing::transforms": [{"_target_": "monai.transforms.RandGaussianNoised", "keys": "image"}],
+    }
+    result = run(tmp_path, epochs=3, paths="attention", **entries)
+    assert result.metrics["accuracy"] >= 0.75
+    assert type(api.load_model(result.output_dir).network.attention.encoder).__name__ == "LinearEncoder"
