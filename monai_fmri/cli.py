@@ -51,7 +51,7 @@ def list_data(dir: Path, output: Path | None = None, **settings: Any) -> None:
 
     rules = {name: settings.pop(name) for name in ("label_column", "conditions", "event_filter") if name in settings}
     problems = Problems()
-    cohort = load_cohort(dir, events=EventRules(**rules), problems=problems, **settings)
+    cohort = load_cohort(dir, events=EventRules(**rules, all_listed=True), problems=problems, **settings)
     print("\n".join(overview(cohort, problems)))
     problems.raise_if_any(most=None)
     if output:

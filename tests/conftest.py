@@ -78,5 +78,12 @@ def patients(once):
 
 @pytest.fixture(scope="session")
 def prognosis(once, patients):
-    settings = {"target": "responder", "covariates": "age", "folds": 3, "epochs": 6, "ensemble_epochs": 6}
+    settings = {
+        "target": "responder",
+        "covariates": "age",
+        "folds": 3,
+        "epochs": 12,
+        "ensemble_epochs": 8,
+        "trials_per_subject": 8,
+    }
     return api.Result(once("prognosis", lambda out: api.run("axcpt", dataset_dir=patients, output_dir=out, **settings)))

@@ -35,7 +35,11 @@ def bold(events, classes, n_frames, repetition_time, seed, effect=1.0):
     data = np.random.default_rng(seed).normal(size=(*SHAPE, n_frames))
     for index, name in enumerate(classes):
         if own := [(onset, duration, 1) for onset, duration, label in events if label == name]:
-            data += effect * pattern(index)[..., None] * compute_regressor(np.array(own).T, "spm", times, oversampling=10)[0][:, 0]
+            data += (
+                effect
+                * pattern(index)[..., None]
+                * compute_regressor(np.array(own).T, "spm", times, oversampling=10)[0][:, 0]
+            )
     return np.round((1000 + 10 * data) * BRAIN[..., None]).astype(np.float32)
 
 
@@ -50,7 +54,7 @@ def save_image(path, data, affine=AFFINE, repetition_time=2.0, unit="sec", kind=
 
 
 def load_image(path):
-    return np.array(nib.load(path).dataobj)
+    return np.asarray(nib.load(path).dataobj).copy()
 
 
 def save_table(path, columns, rows, separator="\t"):
@@ -65,7 +69,7 @@ def block_events(classes, seed, blocks=2, duration=8, spacing=20):
     return [(4 + spacing * index, lengths[label], label) for index, label in enumerate(labels)]
 
 
-def write_study(root, subjects=4, runs=1, classes=("face", "house"), effect=1.0, seed=0, repetition_time=2.0, **design):
+def write_study(root, subjects=4, runs=1, classes=("face", "house"), effect=2.0, seed=0, repetition_time=2.0, **design):
     names = [f"{number + 1:02d}" for number in range(subjects)] if isinstance(subjects, int) else subjects
     for number, name in enumerate(names):
         for run in range(1, runs + 1):

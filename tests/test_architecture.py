@@ -17,22 +17,37 @@ def test_imports_point_only_upwards():
     for path in (ROOT / "monai_fmri").rglob("*.py"):
         own = path.relative_to(ROOT / "monai_fmri").parts[0].removesuffix(".py")
         for node in ast.walk(ast.parse(path.read_text())):
-            names = [node.module] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names] if isinstance(node, ast.Import) else []
+            names = (
+                [node.module]
+                if isinstance(node, ast.ImportFrom)
+                else [a.name for a in node.names]
+                if isinstance(node, ast.Import)
+                else []
+            )
             for used in (name.split(".")[1] for name in names if name.startswith("monai_fmri.")):
                 assert rank[used] <= rank[own], f"{path} imports {used}"
                 assert own != "networks" or used == "networks", f"{path} imports {used}"
 
 
-@pytest.mark.parametrize("config", sorted((ROOT / "bundles").glob("*/*.json")), ids=lambda path: f"{path.parent.name}-{path.stem}")
+@pytest.mark.parametrize(
+    "config", sorted((ROOT / "bundles").glob("*/*.json")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
 def test_no_setting_is_dead(config):
-    source = "".join(path.read_text() for path in (ROOT / "monai_fmri/experiments").glob("*.py") if path.stem != "settings")
+    source = "".join(
+        path.read_text() for path in (ROOT / "monai_fmri/experiments").glob("*.py") if path.stem != "settings"
+    )
     wiring = "".join(path.read_text() for path in config.parent.glob("*.json"))
     for name in SETTINGS.keys() & json.loads(config.read_text()).keys():
         assert re.search(rf"@{name}\b", wiring) or f'"{name}"' in source, name
 
 
 def test_shared_files_are_the_same_in_every_bundle():
-    for name, bundles in (("logging.conf", "*"), ("multi_gpu_train.json", "*"), ("evaluate.json", "band*"), ("inference.json", "band*")):
+    for name, bundles in (
+        ("logging.conf", "*"),
+        ("multi_gpu_train.json", "*"),
+        ("evaluate.json", "band*"),
+        ("inference.json", "band*"),
+    ):
         assert len({path.read_text() for path in (ROOT / "bundles").glob(f"{bundles}/{name}")}) == 1
 
 

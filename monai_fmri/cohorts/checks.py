@@ -19,7 +19,7 @@ def check_runs(listing: Listing, rules: EventRules, repetition_time: float | Non
             continue
         known, events = len(problems.messages), []
         with problems.collect():
-            events = read_events(entry, rules, listing.left_out)
+            events = read_events(entry, rules, listing)
         with problems.collect():
             header = read_header(entry.image)
             seconds = repetition_time_of(header, repetition_time or entry.repetition_time)

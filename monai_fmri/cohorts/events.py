@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from monai_fmri.cohorts.participants import canonical
-from monai_fmri.cohorts.records import Entry, Event, LeftOut
+from monai_fmri.cohorts.records import Entry, Event, LeftOut, Listing
 from monai_fmri.cohorts.tables import NO_LABEL, NO_VALUE, Table, read_matrix, read_table
 from monai_fmri.errors import InputError
 
@@ -27,7 +27,7 @@ class EventRules:
 
     `conditions` lists the values to use, or maps each class to the values it merges. `cue_and_probe` names the two
     values that mark the rows of a trial, in whichever column holds them. With `labelled` off, as in inference,
-    events need no class and unlisted ones are kept.
+    events need no class and unlisted ones are kept. With `all_listed`, each listed value must occur.
     """
 
     label_column: str = "trial_type"
@@ -35,6 +35,7 @@ class EventRules:
     event_filter: dict[str, Any] | None = None
     cue_and_probe: list[str] | None = None
     labelled: bool = True
+    all_listed: bool = False
     class_of: dict[str, str] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -46,10 +47,12 @@ class EventRules:
                     raise InputError(f"`conditions` puts {value!r} in two classes. Keep it in one.")
 
 
-def read_events(entry: Entry, rules: EventRules, left_out: LeftOut) -> list[Event]:
+def read_events(entry: Entry, rules: EventRules, listing: Listing) -> list[Event]:
     """Every event of a run in time order, wanted or not."""
+    left_out = listing.left_out
     table = _as_table(entry, rules, left_out)
     labels = _labels(table, entry, rules)
+    listing.values_seen.update(filter(None, labels))
     onsets, durations = table.numbers("onset"), np.nan_to_num(table.numbers("duration"))
     if (durations < 0).any():
         raise InputError(f"{table.path}, line {table.lines[durations.argmin()]}: a negative duration. Correct it.")

@@ -10,7 +10,7 @@ from monai_fmri.cohorts.data_list import read_data_list
 from monai_fmri.cohorts.events import EventRules, as_texts
 from monai_fmri.cohorts.hcp import list_hcp
 from monai_fmri.cohorts.participants import Participants
-from monai_fmri.cohorts.records import Cohort, Listing
+from monai_fmri.cohorts.records import Cohort, LeftOut, Listing
 from monai_fmri.cohorts.selection import Selection
 from monai_fmri.cohorts.spaces import check_common_space
 from monai_fmri.errors import InputError, Problems
@@ -40,10 +40,10 @@ def load_cohort(
     """Discover and check runs; the arguments are the settings of the same names.
 
     Each of `sources` lists a folder, or returns None if it is not of its kind. Faults are raised together, unless
-    `problems` is given to gather them.
+    `problems` is given to gather them. With no data given the cohort is empty, so that MONAI can inspect a config.
     """
     if dataset_dir is None and data_list is None:
-        raise InputError("no data given. Set `dataset_dir`, or `data_list`.")
+        return Cohort(Path(), [], Participants(), None, None, [], LeftOut())
     root = Path(dataset_dir or Path(str(data_list)).parent).expanduser()
     if not root.is_dir():
         raise InputError(f"{root}: no such folder. Check `dataset_dir`.")
@@ -75,6 +75,11 @@ def load_cohort(
     if not within_subject:
         with found.collect():
             check_common_space(runs)
+    if runs and rules.all_listed and (absent := sorted(set(rules.class_of) - listing.values_seen)):
+        seen = ", ".join(sorted(listing.values_seen)[:30])
+        found.add(
+            f"{root}: no event has `{rules.label_column}` {', '.join(absent)}; there are {seen}. Check `conditions`."
+        )
     if not runs and not found.messages:
         found.add(f"{root}: no run has usable events. {_why_none(listing, rules)}")
     if problems is None:

@@ -67,6 +67,7 @@ class Listing:
     benchmark: str | None = None
     notes: list[str] = field(default_factory=list)
     left_out: LeftOut = field(default_factory=LeftOut)
+    values_seen: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)

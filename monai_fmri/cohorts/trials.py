@@ -45,7 +45,7 @@ def cut_trials(
     _check_one_session(cohort)
     present = {event.label for run in cohort.runs for event in run.events if event.wanted}
     types = [name for name in trial_types if name in present or keep_absent_types]
-    if not present & set(types):
+    if not types:
         raise InputError(f"{cohort.root}: no trial has a type among {', '.join(trial_types)}. Check `trial_types`.")
     items, left_out = [], LeftOut()
     for index, run in enumerate(cohort.runs):

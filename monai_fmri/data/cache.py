@@ -6,6 +6,7 @@ experiments share it.
 
 import hashlib
 import json
+import mmap
 import os
 import zipfile
 from dataclasses import dataclass
@@ -49,7 +50,10 @@ class PreparedRun:
         return unpack_mask(self.read("mask")[0], grid)
 
     def series(self) -> np.ndarray:
-        return np.memmap(self.path, np.float16, "c").view(np.ndarray).reshape(self.n_frames, -1)
+        """Mapped anew for each read, so that neither memory nor open files grow with the cohort."""
+        with self.path.open("rb", buffering=0) as file:
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        return np.frombuffer(mapped, np.float16).reshape(self.n_frames, -1)
 
     def is_whole(self) -> bool:
         try:

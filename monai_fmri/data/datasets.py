@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from monai.transforms import Randomizable
+from monai.transforms import Compose, Randomizable
 from torch.utils.data import DataLoader, Dataset, Sampler
 
 from monai_fmri.cohorts.samples import Sample
@@ -52,10 +52,12 @@ class SampleDataset(Dataset):
             "index": index,
         }
         item |= {name: of_subject.get(sample.subject, -1) for name, of_subject in self.subject_facts.items()}
-        steps = getattr(self.transform, "transforms", [self.transform] if self.transform else [])
+        if self.transform is None:
+            return item
+        steps = self.transform.transforms if isinstance(self.transform, Compose) else [self.transform]
         if seed is not None and any(isinstance(step, Randomizable) for step in steps):
-            self.transform.set_random_state(seed)  # type: ignore[union-attr]
-        return self.transform(item) if self.transform and steps else item
+            self.transform.set_random_state(seed)  # type: ignore[attr-defined]
+        return self.transform(item) if steps else item
 
 
 class StepSampler(Sampler):

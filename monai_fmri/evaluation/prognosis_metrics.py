@@ -106,4 +106,8 @@ def prognosis_metrics(predictions: Predictions, simulated: bool) -> dict[str, An
 
 def _explains(control: dict[str, Any], sizes: np.ndarray) -> bool:
     """A warning should come early, so it uses the plain rank test at 1%, without the allowance for folds."""
-    return bool(control["auc"] > 0.5 + stats.norm.ppf(0.99) * np.sqrt((sizes.sum() + 1) / (12 * sizes.prod())))
+    # With few distinct values, as for site, ties between folds pull the pooled AUC below the balanced accuracy.
+    return bool(
+        max(control["auc"], control["balanced_accuracy"])
+        > 0.5 + stats.norm.ppf(0.99) * np.sqrt((sizes.sum() + 1) / (12 * sizes.prod()))
+    )

@@ -11,6 +11,13 @@ from monai_fmri.experiments.provenance import UNCHECKED, Provenance
 from monai_fmri.experiments.wiring import Wiring
 
 
+def with_new_data(wiring: Wiring) -> Wiring:
+    wiring = wiring.keeping("model", "cohort", "samples", "store")
+    if not wiring["cohort"].runs:
+        raise InputError("no data given. Set `dataset_dir`, or `data_list`.")
+    return wiring
+
+
 def claim_for_model(wiring: Wiring, *data: Any) -> tuple[Wiring, Path]:
     samples, store = wiring["samples"], wiring["store"]
     outputs.log_data(samples, store, "trial" if wiring["model"].recipe["kind"] == "prognosis" else "window")

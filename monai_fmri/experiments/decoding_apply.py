@@ -18,7 +18,7 @@ from monai_fmri.errors import InputError
 from monai_fmri.evaluation.event_controls import EventControls
 from monai_fmri.evaluation.predictions import decoding_metrics, prediction_row
 from monai_fmri.experiments import outputs
-from monai_fmri.experiments.applying import claim_for_model, unseen_samples
+from monai_fmri.experiments.applying import claim_for_model, unseen_samples, with_new_data
 from monai_fmri.experiments.decoding import event_case, held_out_events
 from monai_fmri.experiments.decoding_fit import path_probabilities
 from monai_fmri.experiments.models import TrainedModel
@@ -42,7 +42,7 @@ def cut_for_model(cohort: Cohort, model: TrainedModel, sliding: bool | str = Fal
         samples = cut_windows(cohort, classes=model.classes, **timing)
         for run in lacking:
             samples.left_out.add("run", "no events (set `sliding` to predict it)", run.subject)
-    if not samples.items:
+    if cohort.runs and not samples.items:
         raise InputError(f"{cohort.root}: no window to predict. Left out: {'; '.join(samples.left_out.lines())}.")
     return samples
 
@@ -63,7 +63,7 @@ def _probabilities(wiring: Wiring) -> dict[str, np.ndarray]:
 
 
 def infer(wiring: Wiring) -> Path:
-    wiring, folder = claim_for_model(wiring.keeping("model", "cohort", "samples", "store"))
+    wiring, folder = claim_for_model(with_new_data(wiring))
     if not outputs.is_finished(folder) and (probabilities := _probabilities(wiring).get("model")) is not None:
         model, samples, store = wiring["model"], wiring["samples"], wiring["store"]
         simulated, is_sliding = samples.cohort.simulated or model.recipe["simulated"], samples.timing.get("sliding")
@@ -107,7 +107,7 @@ def _over_time(samples: Samples, probabilities: np.ndarray) -> list[Block]:
 
 
 def evaluate(wiring: Wiring) -> Path:
-    wiring = wiring.keeping("model", "cohort", "samples", "store")
+    wiring = with_new_data(wiring)
     model, store, (samples, warnings) = wiring["model"], wiring["store"], unseen_samples(wiring)
     for sample in samples.items:
         if sample.label < 0:

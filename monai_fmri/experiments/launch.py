@@ -51,9 +51,8 @@ def check_settings() -> None:
     if config.get("bundle_root") == ".":
         folder = workflow.config_root_path
         config["bundle_root"] = str(folder.parent if folder.name == "configs" else folder)
-    checked_settings = {name: deepcopy(config[name]) for name in SETTINGS.keys() & config.keys()}
+    workflow.as_given = {name: deepcopy(config[name]) for name in SETTINGS.keys() & config.keys()}  # type: ignore[attr-defined]
     workflow.parser.parse(reset=True)
-    config.update(checked_settings)  # Parsing rewrote them again.
 
 
 def _given_settings(config_file: Any, overrides: dict[str, Any]) -> dict[str, Any]:
@@ -72,7 +71,11 @@ def _given_settings(config_file: Any, overrides: dict[str, Any]) -> dict[str, An
 def run(job: Callable[[Wiring], Path]) -> Path:
     """Run `job` on the config as MONAI merged it, and return the folder of results."""
     workflow = running_workflow()
+    config = dict(workflow.parser.get())
+    for name, given in getattr(workflow, "as_given", {}).items():
+        if str(given).replace("#", "::") == str(config[name]):  # Each parse rewrites a #, even in a path.
+            config[name] = given
     with exit_on_user_error():
-        wiring = Wiring(workflow.parser.get(), workflow.config_root_path)
+        wiring = Wiring(config, workflow.config_root_path)
         with process_group(wiring):
             return job(wiring)

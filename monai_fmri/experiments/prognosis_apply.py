@@ -15,7 +15,7 @@ from monai_fmri.errors import InputError
 from monai_fmri.evaluation.predictions import prediction_row
 from monai_fmri.evaluation.prognosis_metrics import prognosis_metrics
 from monai_fmri.experiments import outputs
-from monai_fmri.experiments.applying import claim_for_model, unseen_samples
+from monai_fmri.experiments.applying import claim_for_model, unseen_samples, with_new_data
 from monai_fmri.experiments.models import TrainedModel
 from monai_fmri.experiments.prognosis import held_out_subjects, motion_table, with_outcomes
 from monai_fmri.experiments.wiring import Wiring
@@ -28,7 +28,7 @@ def cut_for_model(cohort: Cohort, model: TrainedModel) -> Samples:
     trials = cut_trials(cohort, keep_absent_types=True, **model.recipe["timing"])
     for subject in sorted(set(cohort.subjects) - set(by_subject(trials.items))):
         trials.left_out.add("subject", "no usable trial", subject)
-    if not trials.items:
+    if cohort.runs and not trials.items:
         raise InputError(f"{cohort.root}: no usable trial. Left out: {'; '.join(trials.left_out.lines())}.")
     return trials
 
@@ -48,7 +48,7 @@ def _probabilities(wiring: Wiring) -> dict[str, np.ndarray]:
 
 
 def infer(wiring: Wiring) -> Path:
-    wiring, folder = claim_for_model(wiring.keeping("model", "cohort", "samples", "store"))
+    wiring, folder = claim_for_model(with_new_data(wiring))
     if not outputs.is_finished(folder) and (probabilities := _probabilities(wiring).get("model")) is not None:
         model, trials, store = wiring["model"], wiring["samples"], wiring["store"]
         simulated, of_subject = trials.cohort.simulated or model.recipe["simulated"], by_subject(trials.items)
@@ -84,7 +84,7 @@ def infer(wiring: Wiring) -> Path:
 
 
 def evaluate(wiring: Wiring) -> Path:
-    wiring = wiring.keeping("model", "cohort", "samples", "store")
+    wiring = with_new_data(wiring)
     model, store, (trials, warnings) = wiring["model"], wiring["store"], unseen_samples(wiring)
     target = wiring["target"] or model.recipe["target"]
     outcomes = read_outcomes(trials, target, wiring["positive"], like=model.classes)

@@ -1,7 +1,8 @@
 """Grad-CAM for each frame of a window.
 
-Gradients weight each cell of a layer, not each channel as a whole. Before a global average that is Grad-CAM exactly,
-and for a network that keeps spatial position it is the form that stays true to it.
+A channel is weighted by its mean gradient, as in Grad-CAM, and before a global average that is all. A network that
+keeps spatial position also has gradients that differ from cell to cell; those that stand out are added. Taking them
+all would outline wherever the input is large, even with random weights.
 """
 
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from monai_fmri.images.grids import Grid, resample
 from monai_fmri.networks.band import AttentionPath
 
 COARSEST_MM = 32.5
+STANDS_OUT = 2.0
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,10 @@ def grad_cam(path: nn.Module, windows: torch.Tensor, label: int, layer: MapLayer
         return seen[0]
 
     def evidence(score: torch.Tensor) -> torch.Tensor:
-        return (torch.autograd.grad(score.sum(), seen[0])[0] * seen[0].detach()).sum(dim=1)
+        [slopes] = torch.autograd.grad(score.sum(), seen[0])
+        spread, mean = torch.std_mean(slopes, dim=(2, 3, 4), correction=0, keepdim=True)
+        weights = slopes - (slopes - mean).clamp(-STANDS_OUT * spread, STANDS_OUT * spread)
+        return (weights * seen[0].detach()).sum(dim=1)
 
     part = _spatial_part(path.eval())
     with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):  # cuDNN's LSTM has no backward in eval mode.

@@ -1,7 +1,7 @@
 """The predictions behind the AX-CPT paper's Tables 3 to 5: each subject's probability of the positive outcome."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -61,7 +61,7 @@ def blocked_frames(
 ) -> torch.Tensor:
     """`(subjects, types, frames)`, with each frame in turn set to zero."""
     chains = [
-        Compose([reader.dataset.transform or Compose(), BlockFramesd("image", frame)]) for frame in range(n_frames)
+        Compose([cast(Compose, reader.dataset.transform), BlockFramesd("image", frame)]) for frame in range(n_frames)
     ]
     bags = (embedded_bags(networks, reader, trials, transform=chain) for chain in chains)
     return torch.stack([pooled_by_type(networks, one, subjects) for one in bags], dim=2)

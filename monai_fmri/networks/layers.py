@@ -67,9 +67,8 @@ class Coarsen(nn.Module):
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         if self.step == 1:
             return images
-        with torch.autocast("cpu", enabled=False):
-            slabs = (self.along_x.T @ images.flatten(3)).unflatten(3, images.shape[3:])
-            return self.along_y.T @ (slabs @ self.along_z)
+        slabs = (self.along_x.T @ images.flatten(3)).unflatten(3, images.shape[3:])
+        return self.along_y.T @ (slabs @ self.along_z)
 
 
 class FoldedStem(nn.Conv3d):

@@ -32,7 +32,7 @@ class TrialNetwork(nn.Module):
             *(
                 nn.Sequential(
                     nn.Conv3d(before, after, 3, padding=1, bias=False),
-                    nn.BatchNorm3d(after),
+                    nn.BatchNorm3d(after, momentum=0.3),  # An epoch may be only a few steps.
                     nn.MaxPool3d(2, ceil_mode=True),
                     nn.ReLU(),
                 )

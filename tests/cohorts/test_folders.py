@@ -9,7 +9,19 @@ from monai_fmri.cli import main
 from monai_fmri.cohorts.events import EventRules
 from monai_fmri.cohorts.load import load_cohort
 from monai_fmri.errors import InputError
-from tests.studies import AFFINE, BRAIN, ROOT, chances, head_motion, images, load_image, save_image, save_table, sidecar, tables
+from tests.studies import (
+    AFFINE,
+    BRAIN,
+    ROOT,
+    chances,
+    head_motion,
+    images,
+    load_image,
+    save_image,
+    save_table,
+    sidecar,
+    tables,
+)
 
 MNI = "space-MNI152NLin2009cAsym"
 
@@ -33,7 +45,10 @@ def test_inherited_sidecars_and_events_with_any_entities(study):
     sidecar(study, RepetitionTime=2.1)
     (study / "sub-02" / "sub-02_task-x_acq-b_bold.json").write_text('{"RepetitionTime": 2.2}')
     first, second, *_ = load_cohort(study).runs
-    assert (first.entry.events.name, first.repetition_time) == ("sub-01_ses-a_task-x_acq-b_dir-AP_run-1_events.tsv", 2.1)
+    assert (first.entry.events.name, first.repetition_time) == (
+        "sub-01_ses-a_task-x_acq-b_dir-AP_run-1_events.tsv",
+        2.1,
+    )
     assert (second.entry.events.name, second.repetition_time, second.entry.session) == ("task-x_events.tsv", 2.2, "a")
 
 
@@ -107,7 +122,9 @@ def test_every_problem_is_listed_at_once(study, capsys):
 
 
 def test_a_written_data_list_gives_the_same_result(study, decode, tmp_path):
-    save_table(study / "participants.tsv", ["participant_id", "family"], [(f"0{n}", "aabc"[n - 1]) for n in range(1, 5)])
+    save_table(
+        study / "participants.tsv", ["participant_id", "family"], [(f"0{n}", "aabc"[n - 1]) for n in range(1, 5)]
+    )
     main(["datalist", str(study), "--output", str(tmp_path / "list.json")])
     expected = chances(decode(study, group="family"))
     (study / "participants.tsv").unlink()

@@ -49,18 +49,30 @@ def test_folders_as_they_are(name, cause):
 
 @pytest.mark.parametrize(
     ("name", "seconds", "column", "n_runs"),
-    [("ds002", 2, "trial_type", 12), ("ds007", 2, "trial_type", 12), ("ds107", 3, "trial_type", 4), ("ds000117", 2, "stim_type", 18), ("synthetic", 2.5, "trial_type", 8)],
+    [
+        ("ds002", 2, "trial_type", 12),
+        ("ds007", 2, "trial_type", 12),
+        ("ds107", 3, "trial_type", 4),
+        ("ds000117", 2, "stim_type", 18),
+        ("synthetic", 2.5, "trial_type", 8),
+    ],
 )
 def test_layouts_agree_with_pybids(name, seconds, column, n_runs, tmp_path):
     folder = with_simulated_images(SHARED / "bids_layouts" / name, tmp_path / name, seconds)
-    cohort = load_cohort(folder, events=EventRules(column, labelled=False), task="nback" if name == "synthetic" else None)
+    cohort = load_cohort(
+        folder, events=EventRules(column, labelled=False), task="nback" if name == "synthetic" else None
+    )
     layout = BIDSLayout(folder, validate=False)
     assert len(cohort.runs) == n_runs
     for run in cohort.runs:
         [raw] = [str(path) for path in folder.glob(f"sub-*/**/{run.name}_bold.nii*")]
         assert run.repetition_time == layout.get_metadata(raw)["RepetitionTime"]
-        assert str(run.entry.events) == layout.get_nearest(raw, suffix="events", extension=".tsv", ignore_strict_entities=["suffix", "extension"])
-        assert {event.onset for event in run.events} == {float(row["onset"]) for row in rows_of(run.entry.events) if row["onset"] != "n/a"}
+        assert str(run.entry.events) == layout.get_nearest(
+            raw, suffix="events", extension=".tsv", ignore_strict_entities=["suffix", "extension"]
+        )
+        assert {event.onset for event in run.events} == {
+            float(row["onset"]) for row in rows_of(run.entry.events) if row["onset"] != "n/a"
+        }
 
 
 def test_irregular_volume_timing_is_named():
@@ -83,16 +95,21 @@ def test_both_real_trial_formats(name, seconds, subjects, tmp_path):
     folder = with_simulated_images(SHARED / name, tmp_path / name, seconds, subjects)
     cohort = load_cohort(folder, events=EventRules(conditions=TYPES, cue_and_probe=["cue", "probe"]))
     trials = cut_trials(cohort, trial_types=TYPES, cue_offsets=[0, 2, 4], probe_offsets=[0, 2, 4])
-    starts = Counter(row["trial_type"] for table in tables(folder) for row in rows_of(table) if row.get("trial_id") != "probe")
+    starts = Counter(
+        row["trial_type"] for table in tables(folder) for row in rows_of(table) if row.get("trial_id") != "probe"
+    )
+    if name == "axcpt_dpx":  # sub-s556 starts with a probe, and in sub-s599 three trials overlap in time.
+        assert cohort.left_out["event", "a probe without its cue", "AX"] == 3
+        starts -= Counter(AX=2, AY=1)
     assert trials.counts() == {kind: starts[kind] for kind in TYPES}
-    if name == "axcpt_dpx":
-        assert cohort.left_out == {("event", "a probe without its cue", "AX"): 1}
 
 
 def test_displacement_matches_fmripreps_own():
     [path] = (SHARED / "motion/fmriprep_1.3").iterdir()
     rows = rows_of(path)
     confounds = read_confounds(path, len(rows))
-    np.testing.assert_allclose(confounds.displacement[1:], [float(row["framewise_displacement"]) for row in rows[1:]], atol=1e-4)
+    np.testing.assert_allclose(
+        confounds.displacement[1:], [float(row["framewise_displacement"]) for row in rows[1:]], atol=1e-4
+    )
     assert not confounds.steady[0] and confounds.steady[1:].all()
     assert 0.01 < read_confounds(SHARED / "motion/haxby_mcflirt/run-01.par", 121).displacement.mean() < 0.3

@@ -80,7 +80,10 @@ def test_label_column_conditions_and_filter(study):
     rules = {"label_column": "kind", "conditions": {"ab": ["a", "b"], "c": "c"}, "event_filter": {"correct": 1}}
     events, left_out = events_of(study, tables(study)[0].read_text(), **rules)
     assert events == [(4, 1, "ab"), (14, 1, "ab"), (24, 1, "c")]
-    assert left_out == {("event", "removed by `event_filter`", "ab"): 4, ("event", "not among the chosen conditions", "d"): 4}
+    assert left_out == {
+        ("event", "removed by `event_filter`", "ab"): 4,
+        ("event", "not among the chosen conditions", "d"): 4,
+    }
 
 
 def test_a_table_past_the_size_limit_is_refused_unread(study):

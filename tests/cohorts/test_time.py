@@ -59,7 +59,9 @@ def test_an_onset_of_2_4_s_at_0_8_s_is_frame_3(tmp_path):
 @pytest.mark.parametrize("seed", range(5))
 def test_onsets_go_to_the_nearest_frame_in_exact_arithmetic(seed):
     random = np.random.default_rng(seed)
-    for step, start, onset in zip(random.integers(10, 300, 400), random.integers(0, 100, 400), random.integers(0, 9000, 400), strict=True):
+    for step, start, onset in zip(
+        random.integers(10, 300, 400), random.integers(0, 100, 400), random.integers(0, 9000, 400), strict=True
+    ):
         run = Run(Entry("s", "r", [], start_time=start / 100), None, step / 100, ())
         assert run.frames_at(onset / 10) == (Fraction(int(10 * onset - start), int(step)) + Fraction(1, 2)) // 1
 
@@ -93,7 +95,11 @@ def test_a_window_moves_back_one_frame_or_is_counted_and_the_papers_is_cut_short
 
 
 def test_a_few_events_outside_the_run_are_counted(study):
-    save_table(tables(study)[0], COLUMNS, [(-6, 8, "face"), (4, 8, "face"), (24, 8, "house"), (44, 8, "face"), (500, 8, "face")])
+    save_table(
+        tables(study)[0],
+        COLUMNS,
+        [(-6, 8, "face"), (4, 8, "face"), (24, 8, "house"), (44, 8, "face"), (500, 8, "face")],
+    )
     assert load_cohort(study).left_out == {("event", "starts before or after the run", "face"): 2}
 
 

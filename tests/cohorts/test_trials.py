@@ -48,7 +48,9 @@ def test_a_filter_on_the_probe_row_keeps_the_whole_trial(one):
 def test_a_trial_with_a_moved_frame_is_dropped(one, given_as):
     moved = np.zeros((46, 7))
     moved[slice(25, 26) if given_as == "flag" else slice(25, None), 6 if given_as == "flag" else 0] = 1
-    save_table(images(one)[0].with_name("sub-01_task-x_run-1_desc-confounds_timeseries.tsv"), [*MOTION, "motion_flag"], moved)
+    save_table(
+        images(one)[0].with_name("sub-01_task-x_run-1_desc-confounds_timeseries.tsv"), [*MOTION, "motion_flag"], moved
+    )
     assert trials_of(one, PAIRS, motion_threshold=0.9) == ([[5, 6, 7, 7, 8, 9]], {("trial", MOTION_REASON, "01"): 1})
 
 

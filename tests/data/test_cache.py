@@ -58,11 +58,19 @@ def test_one_strategy_serves_every_run_and_is_required_at_inference(study, clean
 
 
 def test_a_nilearn_strategy(study):
-    names = [name + ending for name in [*MOTION, "csf", "white_matter"] for ending in ("", "_derivative1", "_power2", "_derivative1_power2")]
+    names = [
+        name + ending
+        for name in [*MOTION, "csf", "white_matter"]
+        for ending in ("", "_derivative1", "_power2", "_derivative1_power2")
+    ]
     confounds = np.random.default_rng(0).normal(0, 0.01, (46, 33))
     raw = load_image(images(study)[0])[BRAIN].T.astype(float)
     for path in images(study):
-        save_table(path.with_name(path.name.replace("bold.nii.gz", "desc-confounds_timeseries.tsv")), [*names, "cosine00"], confounds)
+        save_table(
+            path.with_name(path.name.replace("bold.nii.gz", "desc-confounds_timeseries.tsv")),
+            [*names, "cosine00"],
+            confounds,
+        )
         path.rename(path.with_name(path.name.replace("_bold", "_space-MNI152NLin2009cAsym_desc-preproc_bold")))
     used = [index for index, name in enumerate([*names, "cosine00"]) if not name.startswith(("csf_", "white_matter_"))]
     expected = signal.clean(raw, confounds=confounds[:, used], detrend=True, standardize=None)
@@ -102,7 +110,10 @@ def test_a_full_disk_or_a_cut_entry_is_never_read(study, tmp_path, monkeypatch):
 
 def test_two_jobs_share_a_cache(study, tmp_path):
     with ProcessPoolExecutor(2, get_context("fork")) as pool:
-        stores = [job.result() for job in [pool.submit(prepare, load_cohort(study), cache_dir=tmp_path / "c") for _ in range(2)]]
+        stores = [
+            job.result()
+            for job in [pool.submit(prepare, load_cohort(study), cache_dir=tmp_path / "c") for _ in range(2)]
+        ]
     for store in stores:
         np.testing.assert_array_equal(store.series(0), first_run(study))
     assert len(list((tmp_path / "c").rglob("*.f16"))) == 4

@@ -38,7 +38,9 @@ FORMS = {
     "uncompressed": lambda path, data: save_image(path.with_suffix(""), data),
     "nifti2": lambda path, data: save_image(path, data, kind=nib.Nifti2Image),
     "pair": lambda path, data: save_image(path.with_suffix("").with_suffix(".hdr"), data, kind=nib.Nifti1Pair),
-    "analyze": lambda path, data: nib.AnalyzeImage(data[::-1], AFFINE @ FLIP).to_filename(path.with_suffix("").with_suffix(".hdr")),
+    "analyze": lambda path, data: nib.AnalyzeImage(data[::-1], AFFINE @ FLIP).to_filename(
+        path.with_suffix("").with_suffix(".hdr")
+    ),
     "scaled": scaled_integers,
     "big_endian": big_endian,
     "float64": lambda path, data: save_image(path, data.astype(float)),
@@ -47,7 +49,9 @@ FORMS = {
     "nan_background": lambda path, data: save_image(path, np.where(BRAIN[..., None], data, np.nan)),
     "constant_background": lambda path, data: save_image(path, np.where(BRAIN[..., None], data, 700)),
     "huge_values": lambda path, data: save_image(path, data * 1024),
-    "wider_grid": lambda path, data: save_image(path, np.pad(data, [(2, 0), (0, 0), (0, 0), (0, 0)]), AFFINE - 8 * np.eye(4, k=3)),
+    "wider_grid": lambda path, data: save_image(
+        path, np.pad(data, [(2, 0), (0, 0), (0, 0), (0, 0)]), AFFINE - 8 * np.eye(4, k=3)
+    ),
 }
 
 

@@ -55,4 +55,6 @@ def test_site_discrepancy_is_the_mmd():
     points, sites = np.random.default_rng(0).normal(size=(9, 4)), np.array([0] * 4 + [1] * 5)
     kernel = rbf_kernel(points, gamma=1 / ((points[:, None] - points) ** 2).sum(axis=2).mean())
     expected = kernel[:4, :4].mean() + kernel[4:, 4:].mean() - 2 * kernel[:4, 4:].mean()
-    assert site_discrepancy(torch.tensor(points).float(), torch.tensor(sites)).item() == pytest.approx(expected, rel=1e-4)
+    assert site_discrepancy(torch.tensor(points).float(), torch.tensor(sites)).item() == pytest.approx(
+        expected, rel=1e-4
+    )

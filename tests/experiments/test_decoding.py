@@ -12,7 +12,18 @@ from monai_fmri.cohorts.windows import cut_windows
 from monai_fmri.data.prepare import prepare_for_model
 from monai_fmri.errors import InputError
 from monai_fmri.experiments import decoding_fit
-from tests.studies import AFFINE, SHARED, chances, images, load_image, needs_public_data, save_image, save_table, tables, write_study
+from tests.studies import (
+    AFFINE,
+    SHARED,
+    chances,
+    images,
+    load_image,
+    needs_public_data,
+    save_image,
+    save_table,
+    tables,
+    write_study,
+)
 
 
 def splits_of(result):
@@ -95,7 +106,19 @@ def test_noise_with_classes_of_different_duration_scores_chance_unless_looped(tm
     metrics = run(tmp_path, folds=2, epochs=4, explain=0).metrics
     for scores in (metrics, metrics["baselines"]["attention_path"], metrics["baselines"]["voxel_path"]):
         assert abs(scores["accuracy"] - 0.5) < 0.09
-    looped = run(tmp_path, config="train paper", window_frames=8, scale="zscore", paper_width=4, repeats=1, epochs=12, batch_size=16, micro_batch=16, learning_rate=0.003, explain=0)
+    looped = run(
+        tmp_path,
+        config="train paper",
+        window_frames=8,
+        scale="zscore",
+        paper_width=4,
+        repeats=1,
+        epochs=12,
+        batch_size=16,
+        micro_batch=16,
+        learning_rate=0.003,
+        explain=0,
+    )
     assert looped.metrics["baselines"]["noise_input"]["accuracy"] > 0.7
 
 
@@ -109,9 +132,13 @@ def test_a_fixed_order_is_flagged_by_the_design_control(tmp_path, decode):
 
 def test_families_stay_together(tmp_path, decode):
     write_study(tmp_path, 8)
-    save_table(tmp_path / "families.csv", ["Subject", "Family_ID"], [(f"0{n + 1}", f"f{n // 2}") for n in range(8)], ",")
+    save_table(
+        tmp_path / "families.csv", ["Subject", "Family_ID"], [(f"0{n + 1}", f"f{n // 2}") for n in range(8)], ","
+    )
     predictions = decode(tmp_path, participants="families.csv", group="Family_ID", folds=4).predictions
-    assert sorted(map(sorted, predictions.groupby("fold").subject.unique())) == [[f"0{n}", f"0{n + 1}"] for n in (1, 3, 5, 7)]
+    assert sorted(map(sorted, predictions.groupby("fold").subject.unique())) == [
+        [f"0{n}", f"0{n + 1}"] for n in (1, 3, 5, 7)
+    ]
 
 
 def test_within_subject_decoding_in_native_spaces(tmp_path, decode):
@@ -134,9 +161,14 @@ def test_a_spatial_transform_can_be_wired_in(study, run):
 
 @needs_public_data
 def test_haxby_is_decoded_and_shuffled_labels_are_not(decode, tmp_path):
-    scores = [decode(SHARED / "haxby_slice", folds=4, seed=seed, smoothing=None).metrics["accuracy"] for seed in range(3)]
+    scores = [
+        decode(SHARED / "haxby_slice", folds=4, seed=seed, smoothing=None).metrics["accuracy"] for seed in range(3)
+    ]
     assert np.mean(scores) >= 0.93
-    shuffled, random = shutil.copytree(SHARED / "haxby_slice", tmp_path / "h", copy_function=shutil.copyfile), np.random.default_rng(0)
+    shuffled, random = (
+        shutil.copytree(SHARED / "haxby_slice", tmp_path / "h", copy_function=shutil.copyfile),
+        np.random.default_rng(0),
+    )
     for table in tables(shuffled):
         header, *rows = (line.split("\t") for line in table.read_text().splitlines())
         labels = random.permutation([row[2] for row in rows])

@@ -41,7 +41,9 @@ def test_real_hcp_timings_give_seven_classes(tmp_path, decode):
     result = decode(folder)
     assert result.metrics["classes"] == SEVEN and result.metrics["accuracy"] >= 0.8
     assert any("confounded with run" in text for text in result.metrics["warnings"])
-    first = [event.label for run in load_cohort(folder, phase_encoding="LR").runs[:7] for event in run.events if event.wanted]
+    first = [
+        event.label for run in load_cohort(folder, phase_encoding="LR").runs[:7] for event in run.events if event.wanted
+    ]
     assert [first.count(name) for name in SEVEN] == [1, 3, 2, 3, 4, 3, 2]  # Table 2's counts, over 965 subjects.
     assert load_cohort(folder, benchmark="seven_task_b").left_out["event", "starts before or after the run", "math"] > 0
 
@@ -59,13 +61,25 @@ def test_the_papers_protocol(hcp, run, tmp_path):
 
 def test_table_3_all_six_models_learn_on_the_same_splits(tmp_path, run):
     write_study(tmp_path, 10, blocks=4, effect=3)
-    result = run(tmp_path, config="train table3", paper_width=4, epochs=5, repeats=1, window=10, delay=4, learning_rate=0.003, explain=0)
+    result = run(
+        tmp_path,
+        config="train table3",
+        paper_width=4,
+        epochs=10,
+        repeats=1,
+        window=6,
+        delay=6,
+        learning_rate=0.002,
+        explain=0,
+    )
     table = pd.read_csv(result.output_dir / "table.tsv", sep="\t")
     assert len(table) == 6 and table["mean"].min() > 0.85
     assert table.paper_mean.tolist() == [0.914, 0.948, 0.534, 0.951, 0.972, 0.97]
     variants = result.output_dir / "variants"
     assert len({str(json.loads(path.read_text())["splits"]) for path in variants.glob("*/splits.json")}) == 1
-    encoders = [api.load_model(variants / name).network.attention.encoder.state_dict() for name in ("band", "lstm_plus")]
+    encoders = [
+        api.load_model(variants / name).network.attention.encoder.state_dict() for name in ("band", "lstm_plus")
+    ]
     torch.testing.assert_close(*encoders, rtol=0, atol=0)
 
 
@@ -79,7 +93,10 @@ def test_a_plus_model_trains_both_stages_and_the_one_head_variant_has_32_frames(
 def test_table_4(hcp, run):
     result = run(hcp, config="train table4", epochs=1, least_steps=1, repeats=1, explain=0, phase_encoding="LR")
     assert pd.read_csv(result.output_dir / "table.tsv", sep="\t").paper_mean.count() == 7
-    tested = {str(json.loads(path.read_text())["splits"][0]["test"]) for path in result.output_dir.glob("variants/*/splits.json")}
+    tested = {
+        str(json.loads(path.read_text())["splits"][0]["test"])
+        for path in result.output_dir.glob("variants/*/splits.json")
+    }
     assert len(tested) == 1 and "Figure 3" in (result.output_dir / "report.html").read_text()
 
 

@@ -25,19 +25,32 @@ def free_port():
 
 
 def two_ranks(bundle, configs, **settings):
-    done = call(bundle_command(bundle, f"{configs} multi_gpu_train", *TWO_RANKS, "--master_port", free_port(), **settings))
+    done = call(
+        bundle_command(bundle, f"{configs} multi_gpu_train", *TWO_RANKS, "--master_port", free_port(), **settings)
+    )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("Report: ") == 1
     return api.Result(settings["output_dir"])
 
 
 def two_nodes(bundle, each=({}, {}), **settings):
-    launcher = ("-m", "torch.distributed.run", "--nnodes", "2", "--master_addr", "127.0.0.1", "--master_port", free_port())
+    launcher = (
+        "-m",
+        "torch.distributed.run",
+        "--nnodes",
+        "2",
+        "--master_addr",
+        "127.0.0.1",
+        "--master_port",
+        free_port(),
+    )
     commands = [
         bundle_command(bundle, "train multi_gpu_train", *launcher, "--node_rank", str(node), **settings, **own)
         for node, own in enumerate(each)
     ]
-    agents = [subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) for command in commands]
+    agents = [
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) for command in commands
+    ]
     try:
         return [(agent.communicate(timeout=200)[0], agent.returncode) for agent in agents]
     finally:
@@ -53,9 +66,14 @@ def test_two_ranks_take_the_steps_of_one(clean_study, run, tmp_path):
         "optimizer": {"_target_": "torch.optim.SGD", "params": "$@stage.module.parameters()", "lr": 0.1},
     }
     (tmp_path / "plain.json").write_text(json.dumps(overlay))
-    configs, settings = f"train {tmp_path / 'plain'}", {"paths": "attention", "batch_size": 8, "least_steps": 3, "precision": "float32", **BRIEF}
+    configs, settings = (
+        f"train {tmp_path / 'plain'}",
+        {"paths": "attention", "batch_size": 8, "least_steps": 3, "precision": "float32", **BRIEF},
+    )
     alone = run(clean_study, config=configs, **settings)
-    together = two_ranks("band", configs, dataset_dir=clean_study, output_dir=tmp_path / "two", micro_batch=2, **settings)
+    together = two_ranks(
+        "band", configs, dataset_dir=clean_study, output_dir=tmp_path / "two", micro_batch=2, **settings
+    )
     weights = [api.load_model(result.output_dir).network.state_dict() for result in (alone, together)]
     torch.testing.assert_close(*weights, atol=1e-5, rtol=1e-4)
 
@@ -63,13 +81,21 @@ def test_two_ranks_take_the_steps_of_one(clean_study, run, tmp_path):
 @pytest.mark.parametrize("batch_size", [5, 64])
 def test_sharded_evaluation_counts_each_sample_once(batch_size, decoder, blocks, tmp_path):
     """Five batches do not divide by two; a single batch leaves one rank with nothing."""
-    settings = {"dataset_dir": blocks, "model_dir": decoder.output_dir, "output_dir": tmp_path, "batch_size": batch_size}
+    settings = {
+        "dataset_dir": blocks,
+        "model_dir": decoder.output_dir,
+        "output_dir": tmp_path,
+        "batch_size": batch_size,
+    }
     np.testing.assert_allclose(chances(two_ranks("band", "evaluate", **settings)), chances(decoder), atol=1e-5)
 
 
 @pytest.mark.parametrize("bundle", ["band", "band_transfer", "axcpt"])
 def test_two_nodes_finish_each_bundle(bundle, request, tmp_path):
-    settings = {"dataset_dir": request.getfixturevalue("patients" if bundle == "axcpt" else "blocks"), "spread_fits": False}
+    settings = {
+        "dataset_dir": request.getfixturevalue("patients" if bundle == "axcpt" else "blocks"),
+        "spread_fits": False,
+    }
     if bundle == "axcpt":
         settings |= {"target": "responder", "folds": 2, "epochs": 1, "ensemble_epochs": 1, "trials_per_subject": 4}
     else:
@@ -83,7 +109,11 @@ def test_two_nodes_finish_each_bundle(bundle, request, tmp_path):
 
 
 def test_an_error_on_one_node_ends_both_with_that_error(clean_study, tmp_path):
-    logs = two_nodes("band", each=({"dataset_dir": clean_study}, {"dataset_dir": tmp_path / "unmounted"}), output_dir=tmp_path / "out")
+    logs = two_nodes(
+        "band",
+        each=({"dataset_dir": clean_study}, {"dataset_dir": tmp_path / "unmounted"}),
+        output_dir=tmp_path / "out",
+    )
     assert all(code != 0 and "unmounted: no such folder" in log for log, code in logs), logs
 
 
@@ -127,10 +157,14 @@ def test_a_job_that_is_killed_again_and_again_ends_as_an_unbroken_one(run, tmp_p
 
     # Told to stop as it resumes, it saves within the epoch.
     logs = set(out.rglob("events.out*"))
-    assert stop_when(command, lambda: set(out.rglob("events.out*")) - logs and not time.sleep(0.05), signal.SIGTERM) == 143
+    assert (
+        stop_when(command, lambda: set(out.rglob("events.out*")) - logs and not time.sleep(0.05), signal.SIGTERM) == 143
+    )
     assert checkpoint.read_bytes() != saved
     assert stop_when(command, (out / "predictions.tsv").exists, signal.SIGKILL) == -signal.SIGKILL
     assert call(command).returncode == 0
     np.testing.assert_array_equal(chances(api.Result(out)), chances(unbroken := run(study, **settings)))
-    torch.testing.assert_close(*(api.load_model(one).network.state_dict() for one in (out, unbroken.output_dir)), atol=0, rtol=0)
+    torch.testing.assert_close(
+        *(api.load_model(one).network.state_dict() for one in (out, unbroken.output_dir)), atol=0, rtol=0
+    )
     assert (first / "result.pt").stat().st_mtime_ns == finished and not list(out.rglob("*.unfinished"))

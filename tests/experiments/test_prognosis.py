@@ -10,6 +10,7 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from benchmarks.studies.error_rates import prognosis_null
 from monai_fmri import api
 from monai_fmri.cohorts.simulation.axcpt import OUTCOME_REGION, simulate_axcpt
 from monai_fmri.errors import InputError
@@ -37,7 +38,9 @@ def test_a_strong_effect_is_found_by_each_model_and_in_the_right_place(prognosis
     assert len(predictions) == 24 and "onset" not in predictions
     peak = pd.read_csv(prognosis.output_dir / "peaks.tsv", sep="\t").iloc[0]
     assert np.linalg.norm(peak[["x", "y", "z"]].to_numpy(float) - OUTCOME_REGION) < 25
-    assert all(text in page_of(prognosis) for text in ("better than chance", "research use only", "responder = yes", "3-fold"))
+    assert all(
+        text in page_of(prognosis) for text in ("better than chance", "research use only", "responder = yes", "3-fold")
+    )
 
 
 def mean_responses(folder):
@@ -48,7 +51,9 @@ def mean_responses(folder):
         data = data[data[..., 0] > 0]
         cues = pd.read_csv(table, sep="\t").query("phase == 'cue'")
         frames = (cues.onset / 2).round().astype(int).groupby(cues.trial_type)
-        rows.append([data[:, own.to_numpy()[:, None] + [2, 3, 4, 5]].mean(axis=(1, 2)) / data.mean(axis=1) for _, own in frames])
+        rows.append(
+            [data[:, own.to_numpy()[:, None] + [2, 3, 4, 5]].mean(axis=(1, 2)) / data.mean(axis=1) for _, own in frames]
+        )
     return np.reshape(rows, (len(rows), -1))
 
 
@@ -58,16 +63,25 @@ def test_the_linear_model_matches_logistic_regression(effect_in, tmp_path, linea
     result = linear(folder)
     predictions = result.predictions.sort_values("subject")
     labels, model = predictions.label == "yes", make_pipeline(StandardScaler(), LogisticRegression())
-    peer = cross_val_predict(model, mean_responses(folder), labels, cv=PredefinedSplit(predictions.fold), method="decision_function")
+    peer = cross_val_predict(
+        model, mean_responses(folder), labels, cv=PredefinedSplit(predictions.fold), method="decision_function"
+    )
     assert result.metrics["auc"] >= max(roc_auc_score(labels, peer) - 0.03, 0.7)
 
 
 def test_fingerprints_alone_score_chance(tmp_path, run):
-    folder = simulate_axcpt(tmp_path / "cohort", **SMALL, effect=0, fingerprint=3)
-    result = run(folder, "axcpt", **BRIEF | {"epochs": 3, "permutations": 200})
+    """A split that let a subject onto both sides would score near 1 here."""
+    folder = simulate_axcpt(tmp_path / "cohort", **SMALL | {"subjects": 80, "trials": 12}, effect=0, fingerprint=3)
+    result = run(folder, "axcpt", **BRIEF | {"epochs": 3, "trials_per_subject": 4})
     for scores in (result.metrics, result.metrics["baselines"]["ensemble"]):
-        assert 0.25 < scores["auc"] < 0.72
-    assert result.metrics["p_value"] > 0.05 and "do not clearly predict" in page_of(result)
+        assert abs(scores["auc"] - 0.5) < 0.2
+    assert "do not clearly predict" in page_of(result)
+
+
+def test_null_outcomes_are_rejected_at_the_nominal_rate_and_covered():
+    rates = prognosis_null(seed=0, outcomes=100, permutations=39)
+    assert rates["rejects at 5%"] <= 0.1 and abs(rates["auc"] - 0.5) < 0.05
+    assert min(rates["auc interval covers"], rates["accuracy interval covers"]) >= 0.9
 
 
 @pytest.mark.parametrize(
@@ -84,7 +98,10 @@ def test_leaving_a_site_out_with_both_site_penalties(patients, run):
     result = run(patients, "axcpt", **BRIEF, leave_site_out=True, site_adversarial=0.1, site_mmd=0.1)
     table = pd.read_csv(patients / "participants.tsv", sep="\t")
     sites = sorted(sorted(ids.str[4:]) for _, ids in table.groupby("site").participant_id)
-    assert sorted(split["test"] for split in json.loads((result.output_dir / "splits.json").read_text())["splits"]) == sites
+    assert (
+        sorted(split["test"] for split in json.loads((result.output_dir / "splits.json").read_text())["splits"])
+        == sites
+    )
 
 
 def test_the_whole_pipeline_can_be_permuted_and_agrees_with_the_fast_test(patients, linear):

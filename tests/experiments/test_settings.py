@@ -44,7 +44,10 @@ def test_a_typo_in_an_overlay(tmp_path):
 @pytest.mark.parametrize("fault", ["setting", "image"])
 def test_on_the_command_line_a_mistake_has_no_traceback(fault, study):
     images(study)[0].write_bytes(images(study)[0].read_bytes()[:5000])
-    done = call(bundle_command("band", "train", **({"epoch": 3} if fault == "setting" else {"dataset_dir": study})), cwd=study.parent)
+    done = call(
+        bundle_command("band", "train", **({"epoch": 3} if fault == "setting" else {"dataset_dir": study})),
+        cwd=study.parent,
+    )
     assert done.returncode == 1 and "Traceback" not in done.stderr
     assert done.stderr.splitlines()[-1].startswith("error: ") and not (study.parent / "runs").exists()
 
@@ -82,15 +85,27 @@ def test_the_default_output_is_a_fresh_folder_outside_the_data(study, decode, mo
         decode(".", output_dir=None)
 
 
-@pytest.mark.parametrize("config", sorted((ROOT / "bundles").glob("*/[tie][rnv][afa][iel]*.json")), ids=lambda path: f"{path.parent.name}-{path.stem}")
-def test_configs_have_the_ids_that_monai_requires(config):
-    kind = "train" if config.stem == "train" else "infer"
-    assert ConfigWorkflow(str(config), workflow_type=kind).check_properties() == []
+@pytest.mark.parametrize("bundle", ["band", "band_transfer", "axcpt"])
+def test_configs_have_the_ids_that_monai_requires(bundle, decoder):
+    settings = {"model_dir": str(decoder.output_dir)} if bundle == "band_transfer" else {}
+    workflow = ConfigWorkflow(str(ROOT / "bundles" / bundle / "train.json"), **settings)
+    workflow.initialize()
+    assert workflow.check_properties() == []
+
+
+def test_inference_needs_a_model_and_data(decoder):
+    with pytest.raises(InputError, match="set `model_dir`"):
+        api.run("band", "inference")
+    with pytest.raises(InputError, match="no data given"):
+        api.run("band", "inference", model_dir=decoder.output_dir)
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"format_version": 99}, "Upgrade"), ({"network": {"_target_": "os.system", "command": "true"}}, "not an installed network")],
+    [
+        ({"format_version": 99}, "Upgrade"),
+        ({"network": {"_target_": "os.system", "command": "true"}}, "not an installed network"),
+    ],
 )
 def test_a_model_from_the_future_or_with_code_in_it_is_refused(change, cause, decoder, tmp_path):
     torch.save(torch.load(decoder.output_dir / "model.pt") | change, tmp_path / "model.pt")

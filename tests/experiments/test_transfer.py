@@ -15,7 +15,9 @@ from tests.studies import write_study
 def small_study(once):
     """Other classes on the source's regions, on another grid and repetition time, with little data."""
     design = {"classes": list("wxyz"), "repetition_time": 1.5, "voxel_size": 10, "orientation": "LAS", "seed": 11}
-    return once("small_study", lambda folder: simulate_blocks(folder, subjects=6, runs=1, blocks=2, effect=1.5, **design))
+    return once(
+        "small_study", lambda folder: simulate_blocks(folder, subjects=6, runs=1, blocks=2, effect=1.5, **design)
+    )
 
 
 @pytest.fixture
@@ -57,7 +59,9 @@ def test_each_fold_starts_from_the_fit_that_never_saw_its_subjects(study, run, t
     target = transfer(study, model_dir=source.output_dir, mode="frozen")
     assert splits_of(target) == splits_of(source)
     for name in ("repeat-0_fold-0", "repeat-0_fold-1"):
-        torch.testing.assert_close(*(encoder_of(api.Result(one.output_dir / "fits" / name)) for one in (source, target)))
+        torch.testing.assert_close(
+            *(encoder_of(api.Result(one.output_dir / "fits" / name)) for one in (source, target))
+        )
     # The source's subjects are remembered by a model that was only fine-tuned on others.
     second = transfer(write_study(tmp_path / "other", seed=3), model_dir=source.output_dir)
     with pytest.raises(InputError, match="all these subjects trained the model"):

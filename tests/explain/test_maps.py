@@ -45,13 +45,19 @@ def test_maps_peak_in_the_planted_region_and_importance_at_the_planted_time(orie
 def test_random_weights_lose_the_planted_regions(decoder, blocks):
     model, cohort = api.load_model(decoder.output_dir), load_cohort(blocks)
     store, items = prepare_for_model(cohort, layout=model.layout, strategy=model.strategy), cut_windows(cohort).items
-    path, layout, regions = model.network.attention, model.layout, json.loads((blocks / "simulation.json").read_text())["regions"]
+    path, layout, regions = (
+        model.network.attention,
+        model.layout,
+        json.loads((blocks / "simulation.json").read_text())["regions"],
+    )
 
     def hits():
         for label, name in enumerate(model.classes):
             own = [layout.unpack(store.frames(item.run, item.frames).float()) for item in items if item.label == label]
             evidence = grad_cam(path, torch.stack(own), label, map_layer(path, layout)).mean(dim=(0, 1)).numpy()
-            peak = nib.affines.apply_affine(layout.grid.cropped(layout.box).affine, np.unravel_index(evidence.argmax(), evidence.shape))
+            peak = nib.affines.apply_affine(
+                layout.grid.cropped(layout.box).affine, np.unravel_index(evidence.argmax(), evidence.shape)
+            )
             yield np.linalg.norm(peak - regions[name]) < 16, evidence.max()
 
     trained, randomised = np.array(list(hits())), []
@@ -62,7 +68,10 @@ def test_random_weights_lose_the_planted_regions(decoder, blocks):
         path.encoder.focus.copy_(torch.rand_like(path.encoder.focus) * 2)
         randomised += hits()
     assert trained[:, 0].all()
-    assert np.mean([hit for hit, _ in randomised]) < 0.5 and max(size for _, size in randomised) < 0.2 * trained[:, 1].min()
+    assert (
+        np.mean([hit for hit, _ in randomised]) < 0.5
+        and max(size for _, size in randomised) < 0.2 * trained[:, 1].min()
+    )
 
 
 def test_before_a_global_average_it_is_monais_grad_cam():

@@ -13,7 +13,9 @@ from tests.studies import AFFINE
 def test_any_orientation_comes_to_the_same_canonical_volume(seed):
     random = np.random.default_rng(seed)
     volume = random.random((3, 4, 5), np.float32)
-    turned = nib.Nifti1Image(volume, AFFINE).as_reoriented(np.column_stack([random.permutation(3), random.choice([-1, 1], 3)]))
+    turned = nib.Nifti1Image(volume, AFFINE).as_reoriented(
+        np.column_stack([random.permutation(3), random.choice([-1, 1], 3)])
+    )
     source = Grid(turned.shape, turned.affine)
     np.testing.assert_allclose(source.canonical().affine, AFFINE)
     np.testing.assert_array_equal(resample(np.asarray(turned.dataobj), source, source.canonical()), volume)
@@ -35,4 +37,6 @@ def test_a_coarser_grid_averages_noise_and_keeps_positions():
     coarse = source.with_voxel_size(12)
     assert resample(np.random.default_rng(0).normal(size=source.shape), source, coarse).std() < 0.3
     x = np.broadcast_to(4.0 * np.arange(30)[:, None, None] - 14, source.shape)
-    np.testing.assert_allclose(resample(x, source, coarse)[2:8, 5, 5], coarse.affine[0, 3] + 12 * np.arange(2, 8), atol=0.05)
+    np.testing.assert_allclose(
+        resample(x, source, coarse)[2:8, 5, 5], coarse.affine[0, 3] + 12 * np.arange(2, 8), atol=0.05
+    )

@@ -17,7 +17,9 @@ from monai_fmri.networks.trials import Ensemble, Prognosis, TrialAutoencoder, Tr
 SHAPE = [9, 10, 7]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 NETWORKS = {
-    "default": lambda paths="both": BAnD(AttentionPath(CompactEncoder(SHAPE, max_voxels=200), TransformerHead(64, 4, 2)), VoxelPath(SHAPE, 4, 2), paths),
+    "default": lambda paths="both": BAnD(
+        AttentionPath(CompactEncoder(SHAPE, max_voxels=200), TransformerHead(64, 4, 2)), VoxelPath(SHAPE, 4, 2), paths
+    ),
     "attention": lambda: NETWORKS["default"]("attention"),
     "voxel": lambda: NETWORKS["default"]("voxel"),
     "band": lambda: AttentionPath(ResNet18Encoder(2), TransformerHead(16, 4, 2), chunk_voxels=2000),
@@ -59,7 +61,12 @@ def test_the_other_parts_have_the_papers_sizes():
     layer = 4 * (512 * 512 + 512) + 2 * (512 * 512 + 512) + 4 * 512
     assert count(TransformerHead(512, 28, 7)) == 2 * layer + 512 + 29 * 512 + (512 * 512 + 512) + (512 * 7 + 7)
     convolutions = [module for module in CNN3D(28, 7).modules() if isinstance(module, nn.Conv3d)]
-    assert [(*conv.weight.shape[:3], conv.stride[0]) for conv in convolutions] == [(3, 28, 1, 1), (32, 3, 7, 2), (64, 32, 3, 2), (64, 64, 3, 2)]
+    assert [(*conv.weight.shape[:3], conv.stride[0]) for conv in convolutions] == [
+        (3, 28, 1, 1),
+        (32, 3, 7, 2),
+        (64, 32, 3, 2),
+        (64, 64, 3, 2),
+    ]
     assert ResNet3D(28, 7).body.conv1.weight.shape == (64, 64, 7, 7, 7)
     lstm = LSTMHead(512, 28, 7)
     assert (lstm.lstm.num_layers, lstm.lstm.hidden_size, lstm.classifier[0].in_features) == (2, 128, 28 * 128)
@@ -69,7 +76,9 @@ def test_the_other_parts_have_the_papers_sizes():
 @pytest.mark.parametrize("shape", [(9, 10, 7), (8, 8, 8), (12, 5, 1)])
 def test_the_folded_stem_is_the_plain_convolution(shape):
     stem, frames = FoldedStem(1, 5), torch.randn(2, 1, *shape)
-    torch.testing.assert_close(stem(frames), functional.conv3d(frames, stem.weight, stride=2, padding=3), atol=1e-5, rtol=0)
+    torch.testing.assert_close(
+        stem(frames), functional.conv3d(frames, stem.weight, stride=2, padding=3), atol=1e-5, rtol=0
+    )
 
 
 def test_coarsening_is_average_pooling():
@@ -92,7 +101,9 @@ def test_the_tuned_path_computes_what_stock_float32_does(device, precision, tole
     output.square().sum().backward()
     expected.square().sum().backward()
     assert (output - expected).norm() < tolerance / 5 * expected.norm()
-    assert (tuned.resnet.conv1.weight.grad.cpu() - stock.conv1.weight.grad).norm() < tolerance * stock.conv1.weight.grad.norm()
+    assert (
+        tuned.resnet.conv1.weight.grad.cpu() - stock.conv1.weight.grad
+    ).norm() < tolerance * stock.conv1.weight.grad.norm()
 
 
 def test_thin_volumes_keep_to_float32_on_a_cpu():
@@ -108,7 +119,9 @@ def test_checkpointed_chunks_give_the_same_gradients_and_count_each_chunk_once()
     frames, embeddings = windows.flatten(0, 1)[:, None], torch.zeros(8, 16)
     embeddings[0::2], embeddings[1::2] = plain.encoder(frames[0::2]), plain.encoder(frames[1::2])
     plain.temporal(embeddings.reshape(2, 4, 16)).sum().backward()
-    torch.testing.assert_close([p.grad for p in chunked.parameters()], [p.grad for p in plain.parameters()], atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(
+        [p.grad for p in chunked.parameters()], [p.grad for p in plain.parameters()], atol=1e-4, rtol=1e-3
+    )
     torch.testing.assert_close(chunked.state_dict(), plain.state_dict())
 
 
@@ -118,12 +131,18 @@ def test_frozen_trial_blocks_keep_their_weights_and_statistics():
     before, optimizer = deepcopy(model.network.blocks.state_dict()), torch.optim.SGD(model.parameters(), 1.0)
     model.train()(torch.randn(4, 6, *SHAPE))["reconstruction_error"].backward()
     optimizer.step()
-    changed = {name[0] for name, value in model.network.blocks.state_dict().items() if not torch.equal(value, before[name])}
+    changed = {
+        name[0] for name, value in model.network.blocks.state_dict().items() if not torch.equal(value, before[name])
+    }
     assert changed == {"2"}
 
 
 def test_the_site_head_pushes_the_network_the_other_way():
-    model, trials, sites = TrialAutoencoder(TrialNetwork(SHAPE, 6), n_sites=2), torch.randn(4, 6, *SHAPE), torch.tensor([0, 1, 0, 1])
+    model, trials, sites = (
+        TrialAutoencoder(TrialNetwork(SHAPE, 6), n_sites=2),
+        torch.randn(4, 6, *SHAPE),
+        torch.tensor([0, 1, 0, 1]),
+    )
     output, weight = model(trials), model.network.blocks[0][0].weight
     [reversed_] = torch.autograd.grad(functional.cross_entropy(output["site_logits"], sites), weight, retain_graph=True)
     [forward] = torch.autograd.grad(functional.cross_entropy(model.site_head(output["embedding"]), sites), weight)

@@ -23,14 +23,22 @@ def test_class_names_stay_text_everywhere(tmp_path, run):
     result = run(folder, conditions=NAMES, epochs=1, explain=1)
     page = (result.output_dir / "report.html").read_text()
     figures = "".join(base64.b64decode(data).decode() for data in re.findall(r'svg\+xml;base64,([^"]+)', page))
-    assert result.metrics["classes"] == sorted(NAMES) and "<b>" not in page and "http" not in re.sub('base64,[^"]+', "", page)
+    assert (
+        result.metrics["classes"] == sorted(NAMES)
+        and "<b>" not in page
+        and "http" not in re.sub('base64,[^"]+', "", page)
+    )
     for name in NAMES:
         assert f">{html.escape(name)}<" in page and f">{html.escape(name)}<" in figures
     with (result.output_dir / "predictions.tsv").open() as stream:
         assert {row["label"] for row in csv.DictReader(stream, delimiter="\t")} == {*NAMES[:-1], "'=1+1"}
     assert len(list(result.output_dir.glob("maps/pattern_*"))) == 8
     main(["export", str(result.output_dir), str(tmp_path / "entry")])
-    assert set(api.run(tmp_path / "entry/configs", "inference", dataset_dir=folder, output_dir=tmp_path / "out").predictions.label) >= {*NAMES[:-1]}
+    assert set(
+        api.run(
+            tmp_path / "entry/configs", "inference", dataset_dir=folder, output_dir=tmp_path / "out"
+        ).predictions.label
+    ) >= {*NAMES[:-1]}
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
@@ -38,7 +46,9 @@ def test_class_names_stay_text_everywhere(tmp_path, run):
 def test_in_a_browser_nothing_overflows_and_every_picture_loads(name, width, request, tmp_path):
     page = (request.getfixturevalue(name).output_dir / "report.html").read_text()
     assert "Simulated data" in page
-    (tmp_path / "frame.html").write_text(f'<meta charset="utf-8"><iframe width="{width}" srcdoc="{html.escape(page)}"></iframe>{MEASURE}')
+    (tmp_path / "frame.html").write_text(
+        f'<meta charset="utf-8"><iframe width="{width}" srcdoc="{html.escape(page)}"></iframe>{MEASURE}'
+    )
     quiet = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync dump-dom"
     flags = [f"--{flag}" for flag in quiet.split()] + ["--no-sandbox"] * (os.geteuid() == 0)
     done = call(["chromium", *flags, f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "frame.html").as_uri()])

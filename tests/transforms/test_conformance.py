@@ -77,7 +77,10 @@ def test_a_chain_with_spatial_transforms_works_in_a_cache_dataset_with_workers(c
     chain = Compose(
         [
             transforms.LoadBoldd("image"),
-            *(getattr(transforms, f"{name}d")("image", **ARGUMENTS[name]) for name in ("StandardizeVoxels", "SigmoidNormalize", "CropToMask")),
+            *(
+                getattr(transforms, f"{name}d")("image", **ARGUMENTS[name])
+                for name in ("StandardizeVoxels", "SigmoidNormalize", "CropToMask")
+            ),
             Orientationd("image", "LAS", labels=None),
             Flipd("image", 1),
             Spacingd("image", [2, 4, 4]),
@@ -93,6 +96,8 @@ def test_a_chain_with_spatial_transforms_works_in_a_cache_dataset_with_workers(c
     assert len({float(dataset[0]["image"].sum()) for _ in range(6)}) > 1
 
 
-def test_importing_loads_no_heavy_library():
-    code = "import sys, monai_fmri.transforms; print({'bids', 'nilearn', 'matplotlib'} & set(sys.modules))"
-    assert call([sys.executable, "-c", code]).stdout.strip() == "set()"
+def test_importing_needs_no_heavy_library():
+    """MONAI itself imports matplotlib where it is installed, so these are made to look absent."""
+    code = "import sys; sys.modules.update(bids=None, nilearn=None, matplotlib=None); import monai_fmri.transforms"
+    done = call([sys.executable, "-c", code])
+    assert done.returncode == 0, done.stderr

@@ -1,0 +1,1 @@
+"""Speed, measured beside peers in one run (`python -m benchmarks`), and the longer studies behind the docs' figures."""

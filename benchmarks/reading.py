@@ -1,0 +1,89 @@
+"""From a simulated run of HCP's size to windows."""
+
+import shutil
+
+import numpy as np
+import torch
+from monai.data import PersistentDataset
+from monai.transforms import Compose, LoadImage
+from nibabel import affines
+from nilearn import signal
+
+from benchmarks.steps import HCP_BOX, WINDOW
+from benchmarks.timing import seconds
+from monai_fmri.cohorts.load import load_cohort
+from monai_fmri.cohorts.tables import write_table
+from monai_fmri.data.prepare import prepare
+from monai_fmri.images.grids import Grid
+from monai_fmri.images.voxels import write_image
+
+GRID = Grid((91, 109, 91), affines.from_matvec(np.diag([-2.0, 2, 2]), [90, -126, -72]))
+N_FRAMES = 284
+IMAGE = "hcp_size/sub-01/func/sub-01_task-x_bold.nii.gz"
+
+
+def brain():
+    """An ellipsoid of about 228,000 voxels, as many as HCP's mask."""
+    x, y, z = np.indices(GRID.shape)
+    return ((x - 45) / 34) ** 2 + ((y - 54) / 44) ** 2 + ((z - 38) / 36.4) ** 2 < 1
+
+
+def write_run(scratch):
+    if not (scratch / IMAGE).exists():
+        mask, data = brain(), np.zeros((*GRID.shape, N_FRAMES), np.float32, order="F")
+        data[mask] = np.random.default_rng(0).normal(10_000, 150, (mask.sum(), N_FRAMES))
+        write_image(scratch / IMAGE, data, GRID, repetition_time=0.72, simulated=True)
+        events = [{"onset": 10 + 30 * index, "duration": 14, "trial_type": "ab"[index % 2]} for index in range(6)]
+        write_table(scratch / IMAGE.replace("bold.nii.gz", "events.tsv"), events)
+
+
+def prepared(scratch, cache="cache"):
+    cohort = load_cohort(scratch / "hcp_size")
+    return cohort, prepare(cohort, cache_dir=scratch / cache, box_size=HCP_BOX)
+
+
+def load_and_clean(path):
+    data = LoadImage(image_only=True)(path).numpy()
+    mask = data[..., 0] > 0
+    return signal.clean(data[mask].T, detrend=True, standardize="zscore_sample"), mask
+
+
+def as_cropped_volumes(path):
+    series, mask = load_and_clean(path)
+    volumes = np.zeros((N_FRAMES, *HCP_BOX), np.float32)
+    volumes[:, mask[8:83, 8:101, :81]] = series
+    return torch.from_numpy(volumes)
+
+
+def megabytes(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
+
+
+def prepare_run(side, scratch):
+    if side == "setup":
+        return write_run(scratch)
+    if side == "ours":
+
+        def cold():
+            shutil.rmtree(scratch / "cold", ignore_errors=True)
+            prepared(scratch, "cold")
+
+        return {"seconds": seconds(cold, 2, 0), "disk_mb": megabytes(scratch / "cold")}
+    taken = seconds(lambda: load_and_clean(scratch / IMAGE), 2, 0)
+    PersistentDataset([scratch / IMAGE], Compose([as_cropped_volumes]), scratch / "whole_run")[0]
+    return {"seconds": taken, "disk_mb": megabytes(scratch / "whole_run")}
+
+
+def window_read(side, scratch):
+    """The peer stores the window alone, cropped, which is its quickest form."""
+    windows = PersistentDataset(
+        [scratch / IMAGE], Compose([as_cropped_volumes, lambda run: run[:WINDOW].clone()]), scratch / "window"
+    )
+    if side == "setup":
+        write_run(scratch)
+        windows[0], prepared(scratch)
+        return None
+    if side == "peer":
+        return {"seconds": seconds(lambda: windows[0], 20)}
+    store = prepared(scratch)[1]
+    return {"seconds": seconds(lambda: store.layout.unpack(store.frames(0, np.arange(WINDOW)).float()), 20)}

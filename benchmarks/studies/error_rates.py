@@ -1,0 +1,94 @@
+"""Over many simulated cohorts, how often the tests reject and the intervals cover."""
+
+import logging
+import shutil
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from monai_fmri import api
+from monai_fmri.cohorts.simulation.axcpt import simulate_axcpt
+from monai_fmri.cohorts.simulation.blocks import simulate_blocks
+from monai_fmri.cohorts.splits import make_splits
+from monai_fmri.engines.linear_prognosis import LinearPrognosis
+from monai_fmri.engines.subject_inputs import as_logits
+from monai_fmri.evaluation.permutations import linear_aucs, permutation_result, permuted_labels
+from monai_fmri.evaluation.predictions import Predictions
+from monai_fmri.evaluation.prognosis_metrics import prognosis_metrics
+from monai_fmri.experiments.wiring import Wiring
+from monai_fmri.files import read_json, resource
+
+
+def covers(bounds, truth):
+    return bounds[0] <= truth <= bounds[1]
+
+
+def prognosis_null(seed, outcomes=25, permutations=199):
+    """One cohort with strong fingerprints and no effect, under many random outcomes: the linear model and its test."""
+    with tempfile.TemporaryDirectory() as scratch:
+        data = simulate_axcpt(
+            f"{scratch}/data", subjects=48, trials=24, effect=0, fingerprint=2, voxel_size=20, seed=seed
+        )
+        settings = {"dataset_dir": str(data), "cache_dir": scratch, "target": "responder"}
+        bundle = resource("bundles") / "axcpt"
+        wiring = Wiring(read_json(bundle / "train.json") | settings, bundle)
+        responses, subjects, sites = wiring["responses"], wiring["subjects"], wiring["site_of"]
+    rows = []
+    for draw in range(seed * outcomes, (seed + 1) * outcomes):
+        labels = np.random.default_rng([draw, 7]).permutation(len(subjects)) % 2
+        splits = make_splits(dict(zip(subjects, labels, strict=True)), folds=5, seed=draw)[:5]
+        models, cases, folds = [], [], []
+        for split in splits:
+            train, test = responses.rows(split.train + split.validation), responses.rows(split.test)
+            models.append(LinearPrognosis(responses, train, test))
+            folds.append({"model": as_logits(models[-1].fit(labels[None, train]).test[0]).softmax(1)})
+            cases += [({"subject": subjects[row]}, labels[row], subjects[row], split) for row in test]
+        metrics = prognosis_metrics(Predictions.of(["no", "yes"], cases, folds), simulated=True)
+        strata = {name: (split.fold, sites[name]) for split in splits for name in split.test}
+        label_sets = permuted_labels(labels, [strata[name] for name in subjects], subjects, permutations, draw)
+        rows.append(
+            {
+                "auc": metrics["auc"],
+                "rejects at 5%": permutation_result("linear", linear_aucs(models, label_sets))["p_value"] <= 0.05,
+                "auc interval covers": covers(metrics["auc_ci"], 0.5),
+                "accuracy interval covers": covers(metrics["accuracy_ci"], 0.5),
+            }
+        )
+    return averaged(rows)
+
+
+def averaged(rows):
+    return {name: round(float(np.mean([row[name] for row in rows])), 3) for name in rows[0]}
+
+
+def decoding_cohort(seed):
+    """A real effect. The truth is what the same model scores on 40 further subjects."""
+    design = {"runs": 1, "effect": 1.8, "voxel_size": 18}
+    with tempfile.TemporaryDirectory() as scratch:
+        data = simulate_blocks(f"{scratch}/data", subjects=15, seed=2 * seed, **design)
+        new = simulate_blocks(f"{scratch}/new", subjects=40, seed=2 * seed + 1, **design)
+        results, out = {}, Path(scratch, "out")
+        for name, folds in (("70/10/20", None), ("5 folds", 5)):
+            trained = api.run(
+                "band", dataset_dir=data, output_dir=out, cache_dir=scratch, paths="voxel", folds=folds, explain=0
+            )
+            predictions = api.predict(out, new, output_dir=out / "new", cache_dir=scratch).predictions
+            truth = (predictions.label == predictions.predicted).mean()
+            results |= {f"{name}: truth": truth, f"{name}: covers": covers(trained.metrics["accuracy_ci"], truth)}
+            shutil.rmtree(out)
+    return results
+
+
+def _quietly():
+    torch.set_num_threads(1)
+    logging.disable(logging.INFO)
+
+
+def over_cohorts(one, count):
+    with ProcessPoolExecutor(torch.get_num_threads(), get_context("spawn"), _quietly) as pool:
+        results = list(pool.map(one, range(count)))
+    return {"cohorts": count} | averaged(results)
