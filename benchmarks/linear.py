@@ -5,6 +5,7 @@ import os
 import sys
 
 import numpy as np
+from joblib.externals.loky import get_reusable_executor
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import permutation_test_score
 from sklearn.pipeline import make_pipeline
@@ -22,7 +23,7 @@ from monai_fmri.files import read_json
 
 def whole_brain_study(folder):
     """24 subjects at 3 mm, with a response weak enough to leave errors to compare."""
-    return simulate_blocks(folder, subjects=24, voxel_size=3, effect=0.5)
+    return simulate_blocks(folder, subjects=24, voxel_size=3, effect=1.0)
 
 
 def files_to_scores(side, scratch):
@@ -63,8 +64,8 @@ def permutations(side, scratch):
             np.array(responses.values[0]).reshape(len(labels), -1),
             make_pipeline(StandardScaler(), RidgeClassifier()),
         )
-        permutation_test_score(
-            model, features, labels, cv=folds, n_permutations=1000, n_jobs=os.cpu_count(), scoring="roc_auc"
-        )
+        permutation_test_score(model, features, labels, cv=folds, n_permutations=1000, n_jobs=os.cpu_count())
 
-    return {"seconds": seconds(ours if side == "ours" else peer, 1, 0)}
+    taken = seconds(ours if side == "ours" else peer, 1, 0)
+    get_reusable_executor().shutdown(kill_workers=True)  # Idle joblib workers would keep this process alive.
+    return {"seconds": taken}

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import torch
 from monai.data import PersistentDataset
-from monai.transforms import Compose, LoadImage
+from monai.transforms import Compose, Lambda, LoadImage
 from nibabel import affines
 from nilearn import signal
 
@@ -70,15 +70,16 @@ def prepare_run(side, scratch):
 
         return {"seconds": seconds(cold, 2, 0), "disk_mb": megabytes(scratch / "cold")}
     taken = seconds(lambda: load_and_clean(scratch / IMAGE), 2, 0)
-    PersistentDataset([scratch / IMAGE], Compose([as_cropped_volumes]), scratch / "whole_run")[0]
+    PersistentDataset(
+        [str(scratch / IMAGE)], Compose([Lambda(as_cropped_volumes, track_meta=False)]), scratch / "whole_run"
+    )[0]
     return {"seconds": taken, "disk_mb": megabytes(scratch / "whole_run")}
 
 
 def window_read(side, scratch):
     """The peer stores the window alone, cropped, which is its quickest form."""
-    windows = PersistentDataset(
-        [scratch / IMAGE], Compose([as_cropped_volumes, lambda run: run[:WINDOW].clone()]), scratch / "window"
-    )
+    first_window = Lambda(lambda path: as_cropped_volumes(path)[:WINDOW].clone(), track_meta=False)
+    windows = PersistentDataset([str(scratch / IMAGE)], Compose([first_window]), scratch / "window")
     if side == "setup":
         write_run(scratch)
         windows[0], prepared(scratch)

@@ -13,7 +13,7 @@ import pytest
 from nilearn.glm.first_level import compute_regressor
 
 ROOT = Path(__file__).parents[1]
-SHARED = ROOT.parent / "shared" / "data"
+SHARED = Path(os.environ.get("MONAI_FMRI_TEST_DATA", ROOT.parent / "shared" / "data"))
 SHAPE = (8, 9, 7)
 AFFINE = np.array([[4.0, 0, 0, -14], [0, 4, 0, -16], [0, 0, 4, -12], [0, 0, 0, 1]])
 BRAIN = np.pad(np.ones((6, 7, 5), bool), 1)

@@ -6,7 +6,7 @@ import torch
 from monai_fmri.data.layout import Layout
 
 SIGMA_PER_FWHM = 1 / np.sqrt(8 * np.log(2))
-VALUES_AT_ONCE = 2**22
+VALUES_AT_ONCE = 2**20
 
 
 class Smoother:

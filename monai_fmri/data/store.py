@@ -1,10 +1,12 @@
 """Read prepared runs as packed frames."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from monai_fmri.data.cache import PreparedRun
 from monai_fmri.data.layout import Layout
@@ -12,6 +14,7 @@ from monai_fmri.data.strategy import Strategy
 from monai_fmri.images.cleaning import percent_gain
 
 REMEMBERED_BYTES = 2**27
+FRAMES_AT_ONCE = 16
 
 
 class FrameSource(Protocol):
@@ -27,6 +30,10 @@ class Columns:
     present: np.ndarray
     gain: torch.Tensor | None
     offset: torch.Tensor | None
+
+    @cached_property
+    def is_whole(self) -> bool:
+        return bool(self.kept.all() and self.present.all())
 
 
 @dataclass
@@ -76,22 +83,27 @@ class Store:
         return values if columns.offset is None else values.add_(columns.offset)
 
     def series(self, run: int) -> torch.Tensor:
-        return self.frames(run, np.arange(self.runs[run].n_frames)).float()
+        """All frames in single precision, read in blocks that stay in the processor's cache."""
+        series = torch.empty(self.runs[run].n_frames, self.layout.n_voxels)
+        for start in range(0, len(series), FRAMES_AT_ONCE):
+            block = series[start : start + FRAMES_AT_ONCE]
+            block.copy_(self.frames(run, start + np.arange(len(block))))
+        return series
 
     def project(self, run: int, weights: torch.Tensor) -> torch.Tensor:
         """`series(run) @ weights.T`, by moving the few weights to the stored voxels instead of the reverse."""
         columns, stored = self.columns(run), torch.from_numpy(self.runs[run].series())
-        moved = np.zeros((len(weights), stored.shape[1]), np.float32)
-        for target, row in zip(
-            moved, (weights if columns.gain is None else weights * columns.gain).numpy(), strict=True
-        ):
-            target[columns.kept] = row[columns.present]
-        scores = torch.cat([block.float() @ torch.from_numpy(moved).T for block in stored.split(16)])
+        moved = weights if columns.gain is None else weights * columns.gain
+        if not columns.is_whole:
+            sources = np.full(stored.shape[1], self.layout.n_voxels)
+            sources[columns.kept] = np.flatnonzero(columns.present)
+            moved = functional.pad(moved, (0, 1)).index_select(1, torch.from_numpy(sources))
+        scores = torch.cat([block.float() @ moved.T for block in stored.split(FRAMES_AT_ONCE)])
         return scores if columns.offset is None else scores + weights @ columns.offset
 
     def _standardized(self, run: int, frames: np.ndarray, columns: Columns) -> torch.Tensor:
         stored = self.runs[run].series()
-        if columns.kept.all() and columns.present.all():
+        if columns.is_whole:
             return torch.from_numpy(stored[frames])
         packed = np.zeros((len(frames), self.layout.n_voxels), np.float16)
         for row, frame in zip(packed, frames, strict=True):

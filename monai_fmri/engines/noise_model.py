@@ -4,6 +4,7 @@ import torch
 
 RANK = 128
 OVERSAMPLING = 16
+SAMPLED_VOXELS = 10_000
 LEAST_OWN_VARIANCE = 0.02
 
 
@@ -15,7 +16,8 @@ class NoiseModel:
 
     def __init__(self, residuals: torch.Tensor, rank: int = RANK) -> None:
         n_frames, n_voxels = residuals.shape
-        deviation = (residuals.square().sum(dim=0) / max(n_frames, 1)).sqrt()
+        squares = sum((block.square().sum(dim=0) for block in residuals.split(32)), torch.zeros(n_voxels))
+        deviation = (squares / max(n_frames, 1)).sqrt()
         self.deviation = deviation.clamp_min(0.1 * deviation.mean() if deviation.any() else 1.0)
         scaled = residuals.div_(self.deviation * n_frames**0.5)
         self.loadings = _top_components(scaled, min(rank, n_frames // 4, n_voxels // 4))
@@ -39,7 +41,9 @@ def _top_components(rows: torch.Tensor, rank: int) -> torch.Tensor:
     if rank == 0:
         return rows[:0]
     basis = torch.randn(len(rows), min(rank + OVERSAMPLING, len(rows)), generator=torch.Generator().manual_seed(0))
+    # The basis lies in the space of frames, so a regular sample of the voxels is enough to find it.
+    sample = rows[:, :: 1 + rows.shape[1] // SAMPLED_VOXELS].contiguous()
     for _ in range(2):
-        basis = torch.linalg.qr(rows @ (basis.T @ rows).T).Q
+        basis = torch.linalg.qr(sample @ (basis.T @ sample).T).Q
     projected = basis.T @ rows
     return torch.linalg.eigh((projected @ projected.T).double()).eigenvectors[:, -rank:].float().T @ projected

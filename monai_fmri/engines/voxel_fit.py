@@ -14,12 +14,13 @@ from monai_fmri.cohorts.design import responses
 from monai_fmri.cohorts.samples import Sample, Samples, labels_of
 from monai_fmri.cohorts.splits import deal
 from monai_fmri.data.smoothing import Smoother, smoothed_volumes
-from monai_fmri.engines.calibration import clearly_lower, fit_scale, log_losses
+from monai_fmri.engines.calibration import beats_guessing, fit_scale, log_losses
 from monai_fmri.engines.evidence import Evidence, Summary, summarise
 from monai_fmri.errors import InputError
 from monai_fmri.networks.band import VoxelPath
 
 WIDTHS_IN_VOXELS = (4.0, 2.5, 1.5, 0.0)
+CHEAP_VOXELS = 20_000
 THRESHOLDS = (0.0, 2.0, 5.0)
 INNER_FOLDS = 4
 
@@ -82,14 +83,16 @@ def fit_voxel_path(
     summary = summarise(evidence, items, folds, random)
     if smoothing is None:
         smoothing = [float(width * layout.grid.voxel_size.min()) for width in WIDTHS_IN_VOXELS]
+    # Narrow kernels cost the most. Across subjects, once a wide one works and a narrower is worse, the rest are too.
+    may_stop = layout.n_voxels > CHEAP_VOXELS and len({sample.subject for sample in items}) > 1
     best: _Candidate | None = None
     for fwhm in sorted(smoothing, reverse=True):
         candidates = _candidates(evidence, items, folds, summary, Smoother(layout, fwhm))
         candidate = min(candidates, key=lambda candidate: candidate.losses.mean().item())
         if best is None or candidate.losses.mean() < best.losses.mean():
             best = candidate
-        elif clearly_lower(best.losses, candidate.losses, 0.999):
-            break  # Narrower kernels cost the most, and this one was already clearly worse.
+        elif may_stop and beats_guessing(best.logits, torch.from_numpy(labels_of(items))):
+            break
     assert best is not None
     everyone = list(range(len(summary.counts)))
     weights, offset = _Discriminant(best.summary, everyone, best.smoother).collapsed(best.course, best.threshold)

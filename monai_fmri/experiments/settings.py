@@ -111,6 +111,8 @@ SETTINGS: dict[str, Check] = {
     "smoothing": optional(several(weight)),
     "learning_rate": positive,
     "beta": or_auto(positive),
+    **dict.fromkeys(("widths", "hidden"), several(count)),
+    "window_frames": count,
     "paper_width": number(2, whole=True),
     "device": optional(text),
     "precision": choice("auto", "float32", "bfloat16"),

@@ -13,9 +13,11 @@ from monai_fmri.cli import main
 from tests.studies import call, write_study
 
 NAMES = ["1", "01", "NA", "None", "$x^$", "<b>", "顔", "=1+1"]
-MEASURE = """<script>addEventListener("load", () => { const frame = document.querySelector("iframe").contentDocument;
-document.body.textContent = JSON.stringify({overflow: frame.documentElement.scrollWidth - frame.documentElement.clientWidth,
-broken: [...frame.images].filter(image => !image.naturalWidth).length, images: frame.images.length}); })</script>"""
+MEASURE = """<script>addEventListener("load", () => {
+  const {images, documentElement: page} = document.querySelector("iframe").contentDocument;
+  const broken = [...images].filter(image => !image.naturalWidth).length;
+  document.body.textContent = JSON.stringify({excess: page.scrollWidth - page.clientWidth, broken, n: images.length});
+})</script>"""
 
 
 def test_class_names_stay_text_everywhere(tmp_path, run):
@@ -49,8 +51,9 @@ def test_in_a_browser_nothing_overflows_and_every_picture_loads(name, width, req
     (tmp_path / "frame.html").write_text(
         f'<meta charset="utf-8"><iframe width="{width}" srcdoc="{html.escape(page)}"></iframe>{MEASURE}'
     )
-    quiet = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync dump-dom"
+    quiet = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    quiet += " disable-component-update disable-sync dump-dom"
     flags = [f"--{flag}" for flag in quiet.split()] + ["--no-sandbox"] * (os.geteuid() == 0)
     done = call(["chromium", *flags, f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "frame.html").as_uri()])
     measured = json.loads(re.search(r"<body>(\{.*\})", done.stdout)[1])
-    assert measured["overflow"] == 0 and measured["broken"] == 0 and measured["images"] > 8
+    assert measured["excess"] == 0 and measured["broken"] == 0 and measured["n"] > 8

@@ -1,0 +1,24 @@
+import argparse
+import json
+import logging
+
+from benchmarks.studies import accuracy, error_rates, resources, restarts
+
+STUDIES = {
+    "haxby": accuracy.haxby,
+    "transfer": accuracy.transfer,
+    "prognosis_null": lambda: error_rates.over_cohorts(error_rates.prognosis_null, 40),
+    "decoding_coverage": lambda: error_rates.over_cohorts(error_rates.decoding_cohort, 40),
+    "commands": resources.commands,
+    "memory": resources.memory,
+    "paper_sizes": resources.paper_sizes,
+    "restarts": restarts.restarts,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m benchmarks.studies")
+    parser.add_argument("name", choices=STUDIES)
+    parser.add_argument("arguments", nargs="*", help="haxby: the data folder")
+    options = parser.parse_args()
+    logging.disable(logging.INFO)
+    print(json.dumps(STUDIES[options.name](*options.arguments), indent=2))

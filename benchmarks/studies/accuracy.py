@@ -1,0 +1,42 @@
+"""Accuracy with default settings."""
+
+import tempfile
+import time
+
+from monai_fmri import api
+from monai_fmri.cohorts.simulation.blocks import simulate_blocks
+
+
+def haxby(folder):
+    results = {}
+    for seed in range(3):
+        with tempfile.TemporaryDirectory() as out:
+            start = time.perf_counter()
+            metrics = api.run("band", dataset_dir=folder, folds=4, seed=seed, output_dir=out).metrics
+        paths = {path: metrics["baselines"][path]["accuracy"] for path in ("attention_path", "voxel_path")}
+        results[seed] = {"accuracy": metrics["accuracy"], **paths, "seconds": round(time.perf_counter() - start)}
+    return results
+
+
+def transfer():
+    """The attention path on six simulated subjects whose classes use the source's regions, over three seeds."""
+    with tempfile.TemporaryDirectory() as scratch:
+        common = {"paths": "attention", "explain": 0, "cache_dir": scratch}
+        source = api.run("band", output_dir=f"{scratch}/source", **common).output_dir
+        design = {"classes": list("wxyz"), "repetition_time": 1.5, "voxel_size": 10, "effect": 1.5}
+        target = simulate_blocks(f"{scratch}/target", subjects=6, runs=1, seed=21, **design)
+        return {
+            mode: [
+                api.run(
+                    "band_transfer",
+                    model_dir=source,
+                    dataset_dir=target,
+                    mode=mode,
+                    seed=seed,
+                    output_dir=f"{scratch}/{mode}{seed}",
+                    **common,
+                ).metrics["accuracy"]
+                for seed in range(3)
+            ]
+            for mode in ("finetune", "frozen", "scratch")
+        }

@@ -1,0 +1,32 @@
+site_name: monai_fmri
+theme: readthedocs
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_source: false
+            show_root_heading: true
+            merge_init_into_class: true
+            heading_level: 3
+nav:
+  - index.md
+  - Jobs:
+      - data.md
+      - decoding.md
+      - transfer.md
+      - prognosis.md
+      - clusters.md
+      - sharing.md
+      - transforms.md
+      - python.md
+      - haxby.md
+  - Reference:
+      - settings.md
+      - evaluation.md
+      - papers.md
+      - benchmarks.md
+      - architecture.md
+      - troubleshooting.md
+      - api.md
