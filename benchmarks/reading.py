@@ -87,4 +87,4 @@ def window_read(side, scratch):
     if side == "peer":
         return {"seconds": seconds(lambda: windows[0], 20)}
     store = prepared(scratch)[1]
-    return {"seconds": seconds(lambda: store.layout.unpack(store.frames(0, np.arange(WINDOW)).float()), 20)}
+    return {"seconds": seconds(lambda: store.layout.unpack(store.frames(0, np.arange(WINDOW))), 20)}

@@ -1,6 +1,8 @@
 """What a user's mistake raises, and the boundary that turns it into a short message."""
 
 import errno
+import io
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -56,6 +58,8 @@ def user_message(error: BaseException | None) -> str | None:
 
 @contextmanager
 def exit_on_user_error() -> Iterator[None]:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A batch job's locale may not print every class name.
     try:
         yield
     except Exception as error:

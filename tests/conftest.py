@@ -4,6 +4,7 @@ import shutil
 import pytest
 import torch
 from filelock import FileLock
+from threadpoolctl import threadpool_limits
 
 from monai_fmri import api
 from monai_fmri.cohorts.simulation.axcpt import simulate_axcpt
@@ -19,6 +20,7 @@ def common_folder(tmp_path_factory):
         folder = folder.parent
     os.environ |= {"XDG_CACHE_HOME": str(folder / "cache"), "OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT)}
     torch.set_num_threads(1)
+    threadpool_limits(1)
     return folder
 
 

@@ -8,7 +8,7 @@ STUDIES = {
     "haxby": accuracy.haxby,
     "transfer": accuracy.transfer,
     "prognosis_null": lambda: error_rates.over_cohorts(error_rates.prognosis_null, 40),
-    "decoding_coverage": lambda: error_rates.over_cohorts(error_rates.decoding_cohort, 40),
+    "decoding_coverage": lambda: error_rates.over_cohorts(error_rates.decoding_cohort, 30),
     "commands": resources.commands,
     "memory": resources.memory,
     "paper_sizes": resources.paper_sizes,

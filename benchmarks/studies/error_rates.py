@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from monai_fmri import api
 from monai_fmri.cohorts.simulation.axcpt import simulate_axcpt
@@ -85,6 +86,7 @@ def decoding_cohort(seed):
 
 def _quietly():
     torch.set_num_threads(1)
+    threadpool_limits(1)
     logging.disable(logging.INFO)
 
 

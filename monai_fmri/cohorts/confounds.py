@@ -89,10 +89,11 @@ def _from_table(table: Table) -> Confounds:
 
 
 def _filled(table: Table, name: str) -> np.ndarray:
-    """fMRIPrep leaves the first row of a difference empty; any later gap is a fault."""
+    """fMRIPrep leaves the first row of a difference empty; any other gap is a fault."""
     values = table.numbers(name)
-    if len(gaps := np.flatnonzero(np.isnan(values[1:]))):
-        raise InputError(f"{table.path}, line {table.lines[gaps[0] + 1]}: `{name}` has no value. Fill it in.")
+    is_difference = any(word in name.lower() for word in ("derivative", "displacement", "dvars", "rmsd"))
+    if gaps := [row for row in np.flatnonzero(np.isnan(values)) if row or not is_difference]:
+        raise InputError(f"{table.path}, line {table.lines[gaps[0]]}: `{name}` has no value. Fill it in.")
     if len(values) > 1 and np.isnan(values[0]):
         values[0] = 0 if "displacement" in name else values[1]
     return values

@@ -36,6 +36,8 @@ class Participants:
         table = read_table(self.unread)
         id_column = table.find(*ID_COLUMNS) or ID_COLUMNS[0]
         subjects = [subject_id(text) for text in table.text(id_column)]
+        if "" in subjects:
+            raise InputError(f"{self.unread}, line {table.lines[subjects.index('')]}: no `{id_column}`. Fill it in.")
         taken = {"", id_column, *self.values}
         for index, column in enumerate(table.columns):
             for subject, row in zip(subjects, table.rows, strict=True):

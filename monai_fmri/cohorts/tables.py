@@ -17,6 +17,7 @@ from monai_fmri.files import read_text, write_text
 NO_LABEL = ("", "n/a")
 NO_VALUE = (*NO_LABEL, "na", "nan", "#n/a", "null")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f]")
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
@@ -86,6 +87,9 @@ def parse_numbers(cells: Sequence[str], places: Sequence[str]) -> np.ndarray:
 def read_table(path: Path, expected: Sequence[str] = ()) -> Table:
     """Read a table separated by tabs, semicolons or commas that has the `expected` columns."""
     text = read_text(path)
+    if control := CONTROL_CHARACTER.search(text):
+        line = text.count("\n", 0, control.start()) + 1
+        raise InputError(f"{path}, line {line}: holds the control character {control[0]!r}. Save it as plain UTF-8.")
     first_line = text.lstrip("\n ").partition("\n")[0]
     delimiter = "\t" if "\t" in first_line else max("\t;,", key=first_line.count)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
@@ -137,10 +141,10 @@ def _cell(value: Any) -> str:
     return f"'{text}" if is_formula else text
 
 
-def write_table(path: Path, rows: Iterable[dict[str, Any]], columns: Sequence[str] | None = None) -> None:
+def write_table(path: Path, rows: Iterable[dict[str, Any]], simulated: bool = False) -> None:
     """Write TSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    rows = list(rows)
-    columns = columns or list(dict.fromkeys(column for row in rows for column in row))
+    rows = [row | {"simulated": True} if simulated else row for row in rows]
+    columns = list(dict.fromkeys(column for row in rows for column in row))
     buffer = io.StringIO()
     writer = csv.writer(buffer, delimiter="\t", lineterminator="\n")
     writer.writerow(map(_cell, columns))

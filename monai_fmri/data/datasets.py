@@ -47,7 +47,7 @@ class SampleDataset(Dataset):
         sample = self.data[index]
         image = self.source.frames(sample.run, sample.frames)
         item = {
-            "image": self.dense.unpack(image.float()) if self.dense else image,
+            "image": self.dense.unpack(image) if self.dense else image,
             "label": sample.label,
             "index": index,
         }
@@ -139,5 +139,5 @@ class PrepareBatch:
 
     def __call__(self, batch: dict[str, Any], device: torch.device, non_blocking: bool = False) -> tuple[Any, Any]:
         targets = {key: value.to(device, non_blocking=non_blocking) for key, value in batch.items()}
-        image = targets.pop("image").as_subclass(torch.Tensor).float()
-        return self.layout.unpack(image) if self.layout and image.ndim == 3 else image, targets
+        image = targets.pop("image").as_subclass(torch.Tensor)
+        return self.layout.unpack(image) if self.layout and image.ndim == 3 else image.float(), targets

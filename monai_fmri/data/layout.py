@@ -11,6 +11,8 @@ import torch
 
 from monai_fmri.images.grids import Box, Grid, resample
 
+CONVERTED_AT_ONCE = 2**18
+
 
 @dataclass(frozen=True, eq=False)
 class Layout:
@@ -46,17 +48,18 @@ class Layout:
         return self._indices[device]
 
     def unpack(self, packed: torch.Tensor) -> torch.Tensor:
-        """`(..., voxels)` to `(..., X, Y, Z)`, zero outside the mask."""
+        """`(..., voxels)` to single-precision `(..., X, Y, Z)`, zero outside the mask."""
         rows, inside = packed.reshape(-1, self.n_voxels), self.box_mask.ravel()
         if packed.device.type == "cpu":
             # NumPy copies whole stretches of a boolean mask, several times faster than indexing.
-            values = rows.numpy()
-            volumes = np.zeros((len(rows), inside.size), values.dtype)
-            for volume, row in zip(volumes, values, strict=True):
+            volumes = np.zeros((len(rows), inside.size), np.float32)
+            blocks = rows.split(max(1, CONVERTED_AT_ONCE // self.n_voxels))
+            for volume, row in zip(volumes, (row for block in blocks for row in block.float().numpy()), strict=True):
                 volume[inside] = row
             dense = torch.from_numpy(volumes)
         else:
-            dense = rows.new_zeros(len(rows), inside.size).index_copy_(1, self.indices(packed.device), rows)
+            dense = torch.zeros(len(rows), inside.size, device=packed.device)
+            dense.index_copy_(1, self.indices(packed.device), rows.float())
         return dense.reshape(*packed.shape[:-1], *self.shape)
 
     def pack(self, volumes: torch.Tensor) -> torch.Tensor:

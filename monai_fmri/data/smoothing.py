@@ -30,7 +30,7 @@ class Smoother:
         rows = packed.reshape(-1, packed.shape[-1])
         smoothed = torch.empty(len(rows), len(self.kept))
         for block, target in zip(rows.split(self.rows_at_once), smoothed.split(self.rows_at_once), strict=True):
-            volumes = _along_axes(self.layout.unpack(block.float()), self.kernels)
+            volumes = _along_axes(self.layout.unpack(block), self.kernels)
             torch.index_select(volumes.flatten(1), 1, self.kept, out=target)
         return smoothed.reshape(*packed.shape[:-1], -1)
 

@@ -30,7 +30,7 @@ def embed_frames(encoder: nn.Module, store: Store, run: int, frames: np.ndarray,
     hardware.place(encoder).eval()
     step = max(1, VOXELS_AT_ONCE // store.layout.box_mask.size)
     packed = (store.frames(run, frames[start : start + step]) for start in range(0, len(frames), step))
-    return torch.cat([encoder(store.layout.unpack(part.to(hardware.device).float())[:, None]).cpu() for part in packed])
+    return torch.cat([encoder(store.layout.unpack(part.to(hardware.device))[:, None]).cpu() for part in packed])
 
 
 class Embeddings:

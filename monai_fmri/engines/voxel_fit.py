@@ -19,7 +19,8 @@ from monai_fmri.engines.evidence import Evidence, Summary, summarise
 from monai_fmri.errors import InputError
 from monai_fmri.networks.band import VoxelPath
 
-WIDTHS_IN_VOXELS = (4.0, 2.5, 1.5, 0.0)
+# On a large grid the narrowest kernel would cost as much as the others together.
+WIDTHS_IN_VOXELS = {False: (4.0, 2.5, 1.5, 0.0), True: (4.0, 2.5, 0.0)}
 CHEAP_VOXELS = 20_000
 THRESHOLDS = (0.0, 2.0, 5.0)
 INNER_FOLDS = 4
@@ -81,10 +82,11 @@ def fit_voxel_path(
     layout, random = evidence.store.layout, np.random.default_rng(seed)
     folds = inner_folds(groups, labels_of(items), random)
     summary = summarise(evidence, items, folds, random)
+    is_large = layout.n_voxels > CHEAP_VOXELS
     if smoothing is None:
-        smoothing = [float(width * layout.grid.voxel_size.min()) for width in WIDTHS_IN_VOXELS]
+        smoothing = [float(width * layout.grid.voxel_size.min()) for width in WIDTHS_IN_VOXELS[is_large]]
     # Narrow kernels cost the most. Across subjects, once a wide one works and a narrower is worse, the rest are too.
-    may_stop = layout.n_voxels > CHEAP_VOXELS and len({sample.subject for sample in items}) > 1
+    may_stop = is_large and len({sample.subject for sample in items}) > 1
     best: _Candidate | None = None
     for fwhm in sorted(smoothing, reverse=True):
         candidates = _candidates(evidence, items, folds, summary, Smoother(layout, fwhm))

@@ -67,23 +67,19 @@ class Predictions:
         np.add.at(counts, (self.labels, self.predicted()), 1)
         return counts
 
-    def rows(self, simulated: bool) -> list[dict[str, Any]]:
+    def rows(self) -> list[dict[str, Any]]:
         columns = zip(self.cases, self.repeats, self.folds, self.labels, self.probabilities[HEADLINE], strict=True)
         return [
             prediction_row(
-                {**case, "repeat": repeat, "fold": fold, "label": self.classes[label]}, self.classes, chances, simulated
+                {**case, "repeat": repeat, "fold": fold, "label": self.classes[label]}, self.classes, chances
             )
             for case, repeat, fold, label, chances in columns
         ]
 
 
-def prediction_row(
-    known: dict[str, Any], classes: list[str], probabilities: np.ndarray, simulated: bool
-) -> dict[str, Any]:
+def prediction_row(known: dict[str, Any], classes: list[str], probabilities: np.ndarray) -> dict[str, Any]:
     chances = {f"p_{name}": float(chance) for name, chance in zip(classes, probabilities, strict=True)}
-    return {**known, "predicted": classes[int(probabilities.argmax())], **chances} | (
-        {"simulated": True} if simulated else {}
-    )
+    return {**known, "predicted": classes[int(probabilities.argmax())], **chances}
 
 
 def decoding_metrics(predictions: Predictions, simulated: bool) -> dict[str, Any]:

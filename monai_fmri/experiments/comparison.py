@@ -24,8 +24,9 @@ def compare(wiring: Wiring) -> Path:
     """
     plan = wiring.config["comparison"]
     wiring = wiring.keeping("hardware", "data_folder")
-    simulated = wiring["cohort"].simulated
-    wiring, folder = outputs.claim_output(wiring, outputs.samples_digest(wiring["samples"]), wiring["store"].identity)
+    first = wiring.keeping("cohort")
+    simulated = first["cohort"].simulated
+    folder = outputs.claim_output(first, outputs.samples_digest(first["samples"]), first["store"].identity)[1]
     if outputs.is_finished(folder):
         return outputs.announce(folder)
     homes = {name: folder / "variants" / name for name in plan["variants"]}
@@ -42,7 +43,7 @@ def compare(wiring: Wiring) -> Path:
         each = {name: read_json(home / outputs.FINISHED) for name, home in homes.items()}
         rows = [_row(name, variant, each[name]) for name, variant in plan["variants"].items()]
         with outputs.locked(folder):
-            write_table(folder / "table.tsv", ({**row, "simulated": simulated} for row in rows))
+            write_table(folder / "table.tsv", rows, simulated)
             write_report(folder, plan["title"], simulated, overviews.comparison_sections(rows, plan["variants"], each))
             lines = [f"  {row['model']}: {overviews.mean_and_deviation(row['mean'], row['deviation'])}" for row in rows]
             outputs.finish(folder, {"simulated": simulated, "variants": rows}, "\n".join([plan["title"], *lines]))

@@ -52,8 +52,10 @@ def train(wiring: Wiring) -> Path:
 
 
 def cross_validate(wiring: Wiring) -> Path:
-    shared = ("hardware", "source", "region_atlas", "cohort", "samples", "groups", "splits", "store", "controls")
-    wiring = wiring.keeping(*shared)
+    wiring = wiring.keeping("hardware", "region_atlas", "cohort")
+    if wiring["benchmark"] and not wiring["cohort"].benchmark:
+        raise InputError(f"{wiring['cohort'].root}: `benchmark` applies to HCP folders only. Use `conditions`.")
+    wiring = wiring.keeping("source", "samples", "groups", "splits", "store", "controls")
     samples, groups, source, splits = (wiring[id] for id in ("samples", "groups", "source", "splits"))
     data = (outputs.samples_digest(samples), wiring["store"].identity, groups.of_run, source and source.model.checksum)
     wiring, folder = outputs.claim_output(wiring, *data, splits)
@@ -88,7 +90,7 @@ def _conclude(wiring: Wiring, results: dict[str, Result]) -> None:
     predictions = held_out_events(samples, groups, tests)
     metrics = decoding_metrics(predictions, simulated)
     write_bytes(folder / "model.pt", (folder / "fits" / final / "model.pt").read_bytes())
-    write_table(folder / "predictions.tsv", predictions.rows(simulated))
+    write_table(folder / "predictions.tsv", predictions.rows(), simulated)
     provenance = Provenance.of(samples.cohort, store, groups, splits)
     (source.extend(provenance, samples.cohort, store, groups) if source else provenance).write(folder, simulated)
     model, backdrop = load_model(folder), brains.Backdrop(store)
@@ -133,7 +135,7 @@ def _explanations(
         for frame, time in enumerate(seconds)
     ]
     if rows:
-        write_table(folder / "importance_over_time.tsv", rows)
+        write_table(folder / "importance_over_time.tsv", rows, samples.cohort.simulated)
     weights = None if network.voxel is None else network.voxel.frame_weights.numpy()
     blocks: list[Block] = [sections.time_pictures(explanation, samples.classes, seconds, weights)]
     return Section(

@@ -71,10 +71,8 @@ def infer(wiring: Wiring) -> Path:
         cases = [
             event_case(samples, one) | ({"label": one.event.label} if is_labelled else {}) for one in samples.items
         ]
-        rows = (
-            prediction_row(case, model.classes, row, simulated) for case, row in zip(cases, probabilities, strict=True)
-        )
-        write_table(folder / "predictions.tsv", rows)
+        rows = (prediction_row(case, model.classes, row) for case, row in zip(cases, probabilities, strict=True))
+        write_table(folder / "predictions.tsv", rows, simulated)
         unit = "window" if is_sliding else "event"
         summary = f"Predicted {len(cases)} {unit}s in {len(by_run(samples.items))} run(s); see predictions.tsv."
         counts = np.bincount(probabilities.argmax(axis=1), minlength=len(model.classes))
@@ -124,7 +122,7 @@ def evaluate(wiring: Wiring) -> Path:
         predictions = held_out_events(samples, groups, [(Split(0, 0, [], [], groups.names), probabilities)])
         simulated = samples.cohort.simulated or model.recipe["simulated"]
         metrics = decoding_metrics(predictions, simulated)
-        write_table(folder / "predictions.tsv", predictions.rows(simulated))
+        write_table(folder / "predictions.tsv", predictions.rows(), simulated)
         warnings += sections.all_warnings(metrics, samples)
         report = [
             sections.result_section(metrics, predictions, groups.kind, warnings),

@@ -140,6 +140,7 @@ def _claim(wiring: Wiring, data: str) -> Path:
         versions = {"monai_fmri": __version__} | {name: version(name) for name in LIBRARIES}
         settings = json.loads(json.dumps(wiring.settings() | {"output_dir": folder}, default=str))
         record = {"settings": settings, "hardware": str(wiring["hardware"]), "versions": versions}
+        record["simulated"] = wiring["cohort"].simulated
         write_json(
             folder / "config.json", {"format_version": FORMAT_VERSION, **record, "data_digest": data, "config": config}
         )

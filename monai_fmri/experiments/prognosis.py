@@ -198,7 +198,7 @@ def _conclude(wiring: Wiring, results: dict[str, Result]) -> None:
     if tests:
         metrics |= {"p_value": tests[0][0]["p_value"], "p_value_of": tests[0][0]["model"]}
     write_bytes(folder / "model.pt", (folder / "fits" / "everyone" / "model.pt").read_bytes())
-    write_table(folder / "predictions.tsv", predictions.rows(cohort.simulated))
+    write_table(folder / "predictions.tsv", predictions.rows(), cohort.simulated)
     Provenance.of(cohort, store, groups, splits).write(folder, cohort.simulated)
     backdrop = brains.Backdrop(store)
     data = data_sections.data_section(samples, store, backdrop, "trial", outcomes.left_out)
@@ -214,7 +214,7 @@ def _conclude(wiring: Wiring, results: dict[str, Result]) -> None:
         paper_tables_section(folder, tables, predictions, samples),
         methods_section(metrics, samples, store, outcomes.left_out, target, design),
         fitting_section(
-            {split.name: results[split.name] for split in splits}, "Each trial network, then their ensemble."
+            {split.name: results[split.name] for split in splits},
         ),
         data,
         data_sections.splits_section(splits, groups.kind),

@@ -55,7 +55,8 @@ def infer(wiring: Wiring) -> Path:
         predicted = list(zip(sorted(of_subject), probabilities, strict=True))
         write_table(
             folder / "predictions.tsv",
-            (prediction_row({"subject": one}, model.classes, row, simulated) for one, row in predicted),
+            (prediction_row({"subject": one}, model.classes, row) for one, row in predicted),
+            simulated,
         )
         summary = f"Predicted {model.recipe['target']} for {len(predicted)} subject(s); see predictions.tsv."
         rows = [
@@ -97,7 +98,7 @@ def evaluate(wiring: Wiring) -> Path:
         predictions = held_out_subjects(outcomes, groups, [(Split(0, 0, [], [], groups.names), probabilities)])
         simulated = trials.cohort.simulated or model.recipe["simulated"]
         metrics = prognosis_metrics(predictions, simulated)
-        write_table(folder / "predictions.tsv", predictions.rows(simulated))
+        write_table(folder / "predictions.tsv", predictions.rows(), simulated)
         data = data_sections.data_section(trials, store, brains.Backdrop(store), "trial", outcomes.left_out)
         data.blocks.append(motion_table(trials, outcomes))
         report = [

@@ -22,6 +22,7 @@ FEWEST_RUNS = 3
 def train(wiring: Wiring, cross_validate: Callable[[Wiring], Path]) -> Path:
     if wiring["group"] not in (None, "run"):
         raise InputError("`within_subject` splits by run, so `group` does not apply. Remove it.")
+    wiring = wiring.keeping("cohort")
     cohort, samples, left_out, children = wiring["cohort"], wiring["samples"], LeftOut(), {}
     for subject in cohort.subjects:
         own = [sample for sample in samples.items if sample.subject == subject]

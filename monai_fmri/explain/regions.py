@@ -83,5 +83,5 @@ class MapWriter:
                 region = {"region": self.atlas.region_at(position)} if self.atlas else {}
                 rows.append({**row, "value": float(brain_map.volume[voxel]), **region, "file": brain_map.file})
         if rows:
-            write_table(self.folder / "peaks.tsv", rows)
+            write_table(self.folder / "peaks.tsv", rows, self.simulated)
         return rows

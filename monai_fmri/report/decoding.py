@@ -95,7 +95,7 @@ def describe_windows(samples: Samples, estimates: bool) -> str:
     return text + " The voxel path reads GLM estimates, with all events modelled." * estimates
 
 
-def fitting_section(results: dict[str, dict[str, Any]], windows: str) -> Section:
+def fitting_section(results: dict[str, dict[str, Any]], *method: str) -> Section:
     """`results` holds each fit's record by the name of its split."""
     first = next(iter(results.values()))
     curves = [
@@ -104,7 +104,7 @@ def fitting_section(results: dict[str, dict[str, Any]], windows: str) -> Section
         )
         for stage in first["histories"]
     ]
-    blocks: list[Block] = [Text(windows), *([curves] if curves else [])]
+    blocks: list[Block] = [*map(Text, method), *([curves] if curves else [])]
     if first["choices"]:
         rows = [[name, *(f"{value:.3g}" for value in fit["choices"].values())] for name, fit in results.items()]
         blocks.append(Table(["Split", *first["choices"]], rows, "Chosen inside each fit", len(rows) > 6))

@@ -105,9 +105,7 @@ def paper_tables_section(
             for column, (mean, deviation), paper in zip(columns, values.T, quoted, strict=True):
                 cells[-1].append(f"{mean:.1f} ± {deviation:.1f}" + (f" [{paper}]" if paper else ""))
                 records.append({"row": title, "column": column, "mean": mean, "deviation": deviation, "paper": paper})
-        write_table(
-            folder / "tables" / f"{name}.tsv", ({**row, "simulated": trials.cohort.simulated} for row in records)
-        )
+        write_table(folder / "tables" / f"{name}.tsv", records, trials.cohort.simulated)
         blocks.append(Table(["", *columns], cells, CAPTIONS[name]))
     chosen = fusion["Mean pooling"][:, [*range(len(types)), -1, -2]].T / 100
     points = {

@@ -49,6 +49,7 @@ def test_events_as_people_save_them(study, text):
         (CLEAN.replace("8.0", "-8"), "negative duration"),
         (CLEAN.replace("face", '"face'), "quot"),
         (CLEAN.encode("utf-16"), "UTF-8"),
+        (CLEAN.replace("face", "face\0"), "line 2: holds the control character"),
         ("", "no column"),
     ],
 )
@@ -127,6 +128,7 @@ def test_subjects_without_an_outcome_a_row_or_scans_are_counted(study):
         ([("01", 1), ("02", 1)], "must take two values"),
         ([("01", 1), ("02", 0), ("03", 2)], "must take two values"),
         ([("1", 1), ("2", 0)], "leading zeros"),
+        ([("01", 1), ("", 0)], "line 3: no `participant_id`"),
     ],
 )
 def test_unusable_outcomes(study, rows, cause):
