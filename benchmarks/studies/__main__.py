@@ -7,7 +7,7 @@ from benchmarks.studies import accuracy, error_rates, resources, restarts
 STUDIES = {
     "haxby": accuracy.haxby,
     "transfer": accuracy.transfer,
-    "prognosis_null": lambda: error_rates.over_cohorts(error_rates.prognosis_null, 40),
+    "prognosis_null": lambda: error_rates.over_cohorts(error_rates.prognosis_null, 80),
     "decoding_coverage": lambda: error_rates.over_cohorts(error_rates.decoding_cohort, 30),
     "commands": resources.commands,
     "memory": resources.memory,

@@ -20,16 +20,16 @@ EXIT_TERMINATED = 128 + signal.SIGTERM
 class Checkpoint:
     """Saves after each epoch, every `minutes` within one, and on SIGTERM; resumes if `path` exists. Attach it last.
 
-    `parts` are whatever else has a `state_dict`, such as the schedule and the early stopping.
+    `parts` are whatever else has a `state_dict`, such as the schedule.
     """
 
-    def __init__(self, path: Path, parts: dict[str, Any], minutes: float = 10) -> None:
-        self.path, self.parts, self.seconds = path, parts, 60 * minutes
+    def __init__(self, path: Path, parts: dict[str, Any] | None = None, minutes: float = 10) -> None:
+        self.path, self.parts, self.seconds = path, parts or {}, 60 * minutes
         self.told_to_stop = False
         self.previous_handler: Any = None
 
     def attach(self, trainer: Trainer) -> None:
-        self.parts = {"network": trainer.module, "optimizer": trainer.optimizer, **self.parts}
+        self.parts = trainer.parts | self.parts
         trainer.add_event_handler(Events.STARTED, self._resume)
         trainer.add_event_handler(Events.ITERATION_COMPLETED, self._within_epoch)
         trainer.add_event_handler(Events.EPOCH_COMPLETED, self._after_epoch)

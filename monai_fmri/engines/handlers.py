@@ -36,6 +36,7 @@ class KeepBest:
         self.state, self.best_loss = state, state["best_loss"]
 
     def attach(self, trainer: Trainer) -> None:
+        trainer.parts["stopping"] = self
         trainer.add_event_handler(Events.EPOCH_STARTED, self._start_clock)
         trainer.add_event_handler(Events.ITERATION_COMPLETED, self._count)
         trainer.add_event_handler(Events.EPOCH_COMPLETED, self._judge)

@@ -40,6 +40,8 @@ class Trainer(SupervisedTrainer):
     ) -> None:
         self.hardware, self.module = hardware, hardware.place(network)
         self.sampler: StepSampler = train_data_loader.batch_sampler  # type: ignore[assignment]
+        # What a checkpoint must hold. A handler with state adds itself.
+        self.parts: dict[str, Any] = {"network": self.module, "optimizer": optimizer}
         self.tuned: Hardware | None = None
         self.parallel: DistributedDataParallel | None = None
         if team.size() > 1:

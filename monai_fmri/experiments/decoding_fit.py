@@ -101,7 +101,8 @@ def _train_attention_path(wiring: Wiring) -> tuple[Wiring, dict[str, Any]]:
             load_whole(path.encoder, encoder, origin)
         if not stage["frozen"]:
             _adapt_to_data(stage, path, is_trained=encoder is not None)
-        histories[stage["stage_name"]] = train_stage(stage)
+        if history := train_stage(stage):
+            histories[stage["stage_name"]] = history
         encoder = path.encoder.state_dict() if hasattr(path, "encoder") else None
     return stage, histories
 

@@ -63,8 +63,9 @@ def make_fit(
 def train_stage(wiring: Wiring, section: str = "train") -> list[dict[str, float]]:
     """Build and run the trainer of a config section; return its history."""
     torch.manual_seed(wiring["fit"].seed(wiring["stage_name"]))
-    wiring[f"{section}::trainer"].run()
-    return wiring[f"{section}::stopping"].history
+    trainer = wiring[f"{section}::trainer"]
+    trainer.run()
+    return trainer.parts["stopping"].history if "stopping" in trainer.parts else []
 
 
 def run_fits(

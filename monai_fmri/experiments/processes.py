@@ -1,5 +1,6 @@
 """Join the processes that torchrun started, and end them all with the error that stopped one."""
 
+import gc
 import logging
 import os
 import uuid
@@ -32,13 +33,15 @@ def process_group(wiring: Wiring) -> Iterator[None]:
     note = cache_folder(wiring["cache_dir"]) / "failures" / team.by_lead(lambda: uuid.uuid4().hex)
     try:
         yield
-        team.gather(None)
+        idist.barrier()
     except Exception as error:
         # The other processes see only a broken connection, so the first to fail leaves word in the shared cache.
         if user_message(error) is None and note.exists():
             raise InputError(note.read_text()) from None
         _leave_word(note, f"rank {team.rank()} failed: {user_message(error) or repr(error.__cause__ or error)}")
         raise
+    # Finished trainers still hold the group. If its threads outlive the interpreter, the process aborts at exit.
+    gc.collect()
     idist.finalize()
 
 

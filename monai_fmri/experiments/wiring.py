@@ -33,7 +33,13 @@ class Wiring:
         self.parser.ref_resolver.resolved_content.update(settings | self.objects | {"": None})
 
     def __getitem__(self, id: str) -> Any:
-        return self.parser.get_parsed_content(id)
+        try:
+            return self.parser.get_parsed_content(id)
+        except RuntimeError as error:
+            cause = error.__cause__
+            if isinstance(cause, TypeError) and "unexpected keyword argument" in str(cause):
+                raise InputError(f"the config is miswired: {cause}.") from error
+            raise
 
     def derive(self, changes: dict[str, Any] | None = None, **objects: Any) -> "Wiring":
         """A fresh parse, with `changes` to the config. Only `objects`, these and earlier ones, carry over."""

@@ -4,13 +4,17 @@ import torch
 from torch import nn
 
 from monai_fmri.networks.encoders import ResNet18Encoder
-from monai_fmri.networks.layers import Rescale
+from monai_fmri.networks.layers import FoldedStem, Rescale
 from monai_fmri.networks.temporal import baseline_classifier
 
 
 def _block(in_channels: int, out_channels: int, kernel: int, stride: int) -> nn.Sequential:
     convolution = nn.Conv3d(in_channels, out_channels, kernel, stride, kernel // 2, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm3d(out_channels), nn.ReLU())
+    return _normalized(convolution)
+
+
+def _normalized(convolution: nn.Conv3d) -> nn.Sequential:
+    return nn.Sequential(convolution, nn.BatchNorm3d(convolution.out_channels), nn.ReLU())
 
 
 class CNN3D(nn.Module):
@@ -21,7 +25,7 @@ class CNN3D(nn.Module):
         self.rescale = Rescale()
         self.blocks = nn.Sequential(
             _block(n_frames, 3, 1, 1),
-            _block(3, width // 2, 7, 2),
+            _normalized(FoldedStem(3, width // 2)),
             _block(width // 2, width, 3, 2),
             _block(width, width, 3, 2),
         )

@@ -30,10 +30,9 @@ class ResNet18Encoder(nn.Module):
             bias_downsample=False,
             feed_forward=False,
         )
-        if in_channels == 1:
-            stem = FoldedStem(in_channels, width)
-            stem.load_state_dict(self.resnet.conv1.state_dict())
-            self.resnet.conv1 = stem
+        stem = FoldedStem(in_channels, width)
+        stem.load_state_dict(self.resnet.conv1.state_dict())
+        self.resnet.conv1 = stem
         self.embedding_size = 8 * width
         self.map_layers = {f"resnet.layer{stage}": (2**stage, 0.0) for stage in (1, 2, 3, 4)}
 

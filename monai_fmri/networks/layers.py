@@ -72,15 +72,18 @@ class Coarsen(nn.Module):
 
 
 class FoldedStem(nn.Conv3d):
-    """A 7×7×7 convolution of stride 2, computed as a 4×4×4 one on input folded into eight times the channels.
+    """A 7×7×7 convolution of stride 2, with the weights and the function of the plain one.
 
-    The weights and the function are those of the plain convolution, whose kernels are slow for one input channel.
+    Its kernels are slow for few input channels, so those are folded into eight times as many for a 4×4×4 convolution.
+    The padding is always explicit: PyTorch 2.13's own corrupts memory on a CPU when the volume is small.
     """
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__(in_channels, out_channels, kernel_size=7, stride=2, padding=3, bias=False)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
+        if self.in_channels > 3:
+            return functional.conv3d(functional.pad(images, [3, 3, 3, 3, 3, 3]), self.weight, stride=2)
         x, y, z = images.shape[2], images.shape[3], images.shape[4]
         padded = functional.pad(images, [4, 2 + z % 2, 4, 2 + y % 2, 4, 2 + x % 2])
         return functional.conv3d(_fold(padded), _fold(functional.pad(self.weight, [1, 0, 1, 0, 1, 0])))

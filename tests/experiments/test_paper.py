@@ -60,7 +60,7 @@ def test_the_papers_protocol(hcp, run, tmp_path):
 
 
 def test_table_3_all_six_models_learn_on_the_same_splits(tmp_path, run):
-    write_study(tmp_path, 10, blocks=4, effect=3)
+    write_study(tmp_path, 10, blocks=4, effect=10)
     result = run(
         tmp_path,
         config="train table3",

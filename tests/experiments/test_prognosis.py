@@ -38,9 +38,7 @@ def test_a_strong_effect_is_found_by_each_model_and_in_the_right_place(prognosis
     assert len(predictions) == 24 and "onset" not in predictions
     peak = pd.read_csv(prognosis.output_dir / "peaks.tsv", sep="\t").iloc[0]
     assert np.linalg.norm(peak[["x", "y", "z"]].to_numpy(float) - OUTCOME_REGION) < 25
-    assert all(
-        text in page_of(prognosis) for text in ("better than chance", "research use only", "responder = yes", "3-fold")
-    )
+    assert all(text in page_of(prognosis) for text in ("research use only", "responder = yes", "3-fold"))
 
 
 def mean_responses(folder):
@@ -67,6 +65,7 @@ def test_the_linear_model_matches_logistic_regression(effect_in, tmp_path, linea
         model, mean_responses(folder), labels, cv=PredefinedSplit(predictions.fold), method="decision_function"
     )
     assert result.metrics["auc"] >= max(roc_auc_score(labels, peer) - 0.03, 0.7)
+    assert "better than chance" in result.metrics["summary"]
 
 
 def test_fingerprints_alone_score_chance(tmp_path, run):

@@ -26,6 +26,8 @@ from tests.studies import ROOT, bundle_command, call, images
         ({"conditions": ["face", "huose"]}, "huose"),
         ({"folds": 5}, "too few groups"),
         ({"group": "run"}, "one subject on both sides"),
+        ({"samples#windw": 4}, "unexpected keyword argument 'windw'"),
+        ({"benchmark": "motor"}, "HCP folders only"),
         ({"atlas": "atlas.nii"}, "no such file"),
     ],
 )

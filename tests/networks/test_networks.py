@@ -73,12 +73,14 @@ def test_the_other_parts_have_the_papers_sizes():
     assert [layer.out_features for layer in Ensemble(4, 64).layers[::2]] == [512, 64, 8, 2]
 
 
-@pytest.mark.parametrize("shape", [(9, 10, 7), (8, 8, 8), (12, 5, 1)])
-def test_the_folded_stem_is_the_plain_convolution(shape):
-    stem, frames = FoldedStem(1, 5), torch.randn(2, 1, *shape)
-    torch.testing.assert_close(
-        stem(frames), functional.conv3d(frames, stem.weight, stride=2, padding=3), atol=1e-5, rtol=0
-    )
+@pytest.mark.parametrize("channels", [1, 3, 8])
+@pytest.mark.parametrize("shape", [(9, 10, 7), (8, 8, 8), (6, 7, 5), (12, 5, 1)])
+def test_the_stem_is_the_plain_convolution_even_on_small_volumes(shape, channels):
+    stem, frames = choose_hardware("cpu").place(FoldedStem(channels, 2)), torch.randn(16, channels, *shape)
+    # Double precision takes PyTorch's reference kernels.
+    results = stem(frames).double(), functional.conv3d(frames.double(), stem.weight.double(), stride=2, padding=3)
+    torch.testing.assert_close(*results, atol=1e-5, rtol=0)
+    torch.testing.assert_close(*(torch.autograd.grad(one.sum(), stem.weight) for one in results), atol=1e-3, rtol=0)
 
 
 def test_coarsening_is_average_pooling():
