@@ -6,6 +6,7 @@ import numpy as np
 from scipy import optimize, stats
 
 Interval = list[float]
+FEW_GROUPS = 4
 
 
 def fold_inflation(n_folds: int) -> float:
@@ -15,10 +16,15 @@ def fold_inflation(n_folds: int) -> float:
 
 @dataclass(frozen=True)
 class Precision:
-    """What a test set is worth: the `share` of its samples that count as independent, and the t `quantile`."""
+    """What a test set is worth: the `share` of its samples that count as independent, and the t `quantile`.
+
+    With very few groups that quantile would blow up even the sampling error, which is known. It is then capped, and
+    the t interval of the groups' accuracies sets a `least_margin` instead.
+    """
 
     share: float
     quantile: float
+    least_margin: float = 0.0
 
     @classmethod
     def of(cls, correct: np.ndarray, groups: np.ndarray, n_folds: int) -> "Precision":
@@ -28,7 +34,9 @@ class Precision:
         mean = correct.mean()
         between = np.sum(np.bincount(group, correct - mean) ** 2) * len(sizes) / (len(sizes) - 1)
         share = min(1.0, len(correct) * mean * (1 - mean) / between) if between > 0 else 1.0
-        return cls(share / fold_inflation(n_folds), float(stats.t.ppf(0.975, len(sizes) - 1)))
+        quantile, cap = stats.t.ppf(0.975, [len(sizes) - 1, FEW_GROUPS]).tolist()
+        margin = quantile * np.sqrt(between * fold_inflation(n_folds)) / len(correct) if quantile > cap else 0.0
+        return cls(share / fold_inflation(n_folds), min(quantile, cap), float(margin))
 
     def proportion(self, value: float, n: float) -> Interval:
         """Wilson's interval."""
@@ -36,10 +44,8 @@ class Precision:
             return [0.0, 1.0]
         ratio = self.quantile**2 / (n * self.share)
         centre, half = value + ratio / 2, np.sqrt(ratio * value * (1 - value) + ratio**2 / 4)
-        return [
-            min(value, max(0.0, (centre - half) / (1 + ratio))),
-            max(value, min(1.0, (centre + half) / (1 + ratio))),
-        ]
+        low, high = (centre - half) / (1 + ratio), (centre + half) / (1 + ratio)
+        return [max(0.0, min(low, value - self.least_margin)), min(1.0, max(high, value + self.least_margin))]
 
     def around(self, value: float, variance: float, low: float = -np.inf, high: float = np.inf) -> Interval:
         half = min(self.quantile, 1e6) * np.sqrt(variance / self.share)

@@ -1,6 +1,6 @@
 """Held-out predictions of the headline model and its rivals, and the scores every report shares."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ class Predictions:
     def precision(self, model: str = HEADLINE) -> Precision:
         correct = self.correct(model)
         each = [Precision.of(correct[rows], self.groups[rows], len(set(self.folds[rows]))) for rows in self.by_repeat]
-        return Precision(float(np.mean([one.share for one in each])), max(one.quantile for one in each))
+        return Precision(*np.mean([astuple(one) for one in each], axis=0).tolist())
 
     def accuracy(self, model: str = HEADLINE) -> dict[str, Any]:
         correct = self.correct(model)

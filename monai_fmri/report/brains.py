@@ -66,6 +66,7 @@ def statistical_map(figure: Figure, backdrop: Backdrop, brain_map: BrainMap, sig
             threshold=0.4 * float(np.abs(brain_map.volume).max()),
             cmap="RdBu_r",
             symmetric_cbar=True,
+            cbar_tick_format="%.1g",
             resampling_interpolation="nearest",
             dim=0,
             **view,

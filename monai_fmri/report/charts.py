@@ -55,7 +55,7 @@ def learning_curves(figure: Figure, histories: list[list[dict[str, float]]], tit
         ]
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel="Epoch", ylabel="Loss", ylim=(0, None))
-    axes.legend(handles, ["training", "validation"])
+    axes.legend(handles, ["training (all terms)", "validation"])
     name = title[0].upper() + title[1:].replace("_", " ")
     return f"{name}: a line for each fit. The epoch of lowest validation loss is kept."
 

@@ -47,6 +47,8 @@ def data_section(samples: Samples, store: Store, backdrop: brains.Backdrop, unit
         lost = Counter[str]()
         for (what, _, name), count in (cohort.left_out + samples.left_out).items():
             lost[name] += count * (what in ("event", "trial"))
+        if unit == "trial":  # Those dropped for motion are counted by subject, not by type.
+            lost = Counter(str(event.label) for run in cohort.runs for event in run.events) - Counter(counts)
         blocks.append(Table(["Class", "Used", "Left out"], [[name, n, lost[name]] for name, n in counts.items()]))
     return Section("Data", [*blocks, left_out_table(cohort.left_out, samples.left_out, *ledgers)])
 

@@ -51,11 +51,13 @@ def rival_scores(metrics: dict[str, Any]) -> dict[str, dict[str, Any]]:
 def control_warnings(metrics: dict[str, Any]) -> list[str]:
     rivals = metrics["baselines"]
     floor = max(metrics["chance"], rivals["majority"]["accuracy"])
+    # A warning should come early, so it counts events, at the 1% level.
+    margin = max(0.03, 2.33 * (floor * (1 - floor) / metrics["n_test"]) ** 0.5)
     doubt = ["The interval reaches the level of guessing, so this test does not show that decoding works."]
     return doubt * (metrics["accuracy_ci"][0] <= floor) + [
         text.format(rivals[name]["accuracy"])
         for name, text in WHEN_A_CONTROL_DECODES.items()
-        if name in rivals and rivals[name]["accuracy_ci"][0] > floor
+        if name in rivals and rivals[name]["accuracy"] > floor + margin
     ]
 
 
