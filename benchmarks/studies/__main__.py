@@ -2,7 +2,7 @@ import argparse
 import json
 import logging
 
-from benchmarks.studies import accuracy, error_rates, resources, restarts
+from benchmarks.studies import accuracy, error_rates, feeding, resources, restarts
 
 STUDIES = {
     "haxby": accuracy.haxby,
@@ -10,6 +10,8 @@ STUDIES = {
     "prognosis_null": lambda: error_rates.over_cohorts(error_rates.prognosis_null, 80),
     "decoding_coverage": lambda: error_rates.over_cohorts(error_rates.decoding_cohort, 30),
     "commands": resources.commands,
+    "feeding": feeding.feeding,
+    "listing": resources.listing,
     "memory": resources.memory,
     "paper_sizes": resources.paper_sizes,
     "restarts": restarts.restarts,

@@ -70,3 +70,17 @@ def paper_sizes():
         brief = {"epochs": 1, "ensemble_epochs": 1, "repeats": 1, "folds": 4, "array_size": 5, "paper_tables": False}
         folders = {"dataset_dir": data, "output_dir": f"{scratch}/out", "cache_dir": scratch}
         return timed(bundle_command("axcpt", "train paper", target="responder", **folders, **brief))
+
+
+def listing():
+    """`monai-fmri datalist` on folders of two runs a subject, with events, sidecars and confounds."""
+    results = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        one = simulate_blocks(f"{scratch}/one", subjects=1, voxel_size=30)
+        for subjects in (100, 1000):
+            for number in range(subjects):
+                (folder := Path(scratch, str(subjects), f"sub-{number}", "func")).mkdir(parents=True)
+                for path in one.glob("sub-01/func/*"):
+                    (folder / path.name.replace("sub-01", f"sub-{number}")).hardlink_to(path)
+            results[subjects] = timed([sys.executable, "-m", "monai_fmri", "datalist", Path(scratch, str(subjects))])
+    return results

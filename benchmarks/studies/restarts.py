@@ -12,13 +12,14 @@ from benchmarks.commands import bundle_command
 from monai_fmri.cohorts.simulation.blocks import simulate_blocks
 
 KILLS = 20
+BEING_SAVED = "fits/*/scratch/*.unfinished"
 
 
-def _phase(root):
+def _phase(root, abandoned):
     out = root / "out"
     if not (out / "config.json").exists():
         return "preparing"
-    if any(out.glob("fits/*/scratch/*.unfinished")):
+    if set(out.glob(BEING_SAVED)) - abandoned:
         return "saving"
     if (out / "fits/everyone/result.pt").exists():
         return "reporting"
@@ -39,6 +40,7 @@ def restarts():
         # Five kills wait for a brief phase; the rest come at random times after start-up.
         awaited = {0: "preparing", 1: "preparing", 5: "saving", KILLS - 2: "reporting", KILLS - 1: "reporting"}
         for kill in range(KILLS):
+            abandoned = set((root / "out").glob(BEING_SAVED))
             entries = len(list(root.glob("cold/runs/*/*.f16")))
             job = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
             if awaited.get(kill) == "preparing":
@@ -46,10 +48,10 @@ def restarts():
                     time.sleep(0.001)
             else:
                 job.stdout.readline()
-                while kill in awaited and job.poll() is None and _phase(root) != awaited[kill]:
+                while kill in awaited and job.poll() is None and _phase(root, abandoned) != awaited[kill]:
                     time.sleep(0.0005)
                 time.sleep(0 if awaited.get(kill) == "saving" else random.uniform(0.2, 2.5))
-            phases[_phase(root) if job.poll() is None else "already finished"] += 1
+            phases[_phase(root, abandoned) if job.poll() is None else "already finished"] += 1
             job.kill()
             job.wait()
             for result in root.glob("out/fits/*/result.pt"):

@@ -1,7 +1,9 @@
 """Samples: the frames of one event or trial, and its class."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -43,19 +45,20 @@ def labels_of(samples: list[Sample]) -> np.ndarray:
     return np.array([sample.label for sample in samples], dtype=np.int64)
 
 
-def by_run(samples: list[Sample]) -> dict[int, list[int]]:
-    """Positions in `samples`, for each run."""
-    positions: dict[int, list[int]] = {}
+def positions_by(attribute: str, samples: Sequence[Sample]) -> dict[Any, list[int]]:
+    positions: dict[Any, list[int]] = {}
     for position, sample in enumerate(samples):
-        positions.setdefault(sample.run, []).append(position)
+        positions.setdefault(getattr(sample, attribute), []).append(position)
     return positions
 
 
-def by_subject(samples: list[Sample]) -> dict[str, list[Sample]]:
-    grouped: dict[str, list[Sample]] = {}
-    for sample in samples:
-        grouped.setdefault(sample.subject, []).append(sample)
-    return grouped
+def by_run(samples: Sequence[Sample]) -> dict[int, list[int]]:
+    """Positions in `samples`, for each run."""
+    return positions_by("run", samples)
+
+
+def by_subject(samples: Sequence[Sample]) -> dict[str, list[Sample]]:
+    return {name: [samples[at] for at in own] for name, own in positions_by("subject", samples).items()}
 
 
 def fitted(frames: np.ndarray, n_frames: int) -> np.ndarray | None:

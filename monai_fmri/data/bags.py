@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from monai.transforms import Randomizable, Transform
 
-from monai_fmri.cohorts.samples import Sample
+from monai_fmri.cohorts.samples import Sample, positions_by
 
 
 class Bags:
@@ -16,11 +16,8 @@ class Bags:
 
     def __init__(self, trials: list[Sample], embeddings: torch.Tensor) -> None:
         self.rows = torch.cat([embeddings, torch.tensor([[float(trial.label)] for trial in trials])], dim=1)
-        subjects = np.array([trial.subject for trial in trials])
-        first = {trial.subject: trial for trial in reversed(trials)}
-        self.of_subject = {
-            name: replace(trial, frames=np.flatnonzero(subjects == name)) for name, trial in first.items()
-        }
+        positions = positions_by("subject", trials)
+        self.of_subject = {name: replace(trials[own[0]], frames=np.array(own)) for name, own in positions.items()}
 
     def samples(self, subjects: list[str]) -> list[Sample]:
         return [self.of_subject[subject] for subject in subjects]

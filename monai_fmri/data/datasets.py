@@ -10,7 +10,7 @@ import torch
 from monai.transforms import Compose, Randomizable
 from torch.utils.data import DataLoader, Dataset, Sampler
 
-from monai_fmri.cohorts.samples import Sample
+from monai_fmri.cohorts.samples import Sample, positions_by
 from monai_fmri.data import team
 from monai_fmri.data.layout import Layout
 from monai_fmri.data.store import FrameSource
@@ -78,8 +78,7 @@ class StepSampler(Sampler):
         per_subject: int | None = None,
     ) -> None:
         self.n_samples, self.seed, self.per_subject = len(data), seed, per_subject
-        subjects = np.array([sample.subject for sample in data])
-        self.by_subject = [np.flatnonzero(subjects == name) for name in np.unique(subjects)] if per_subject else []
+        self.by_subject = list(positions_by("subject", data).values())
         self.pass_length = per_subject * len(self.by_subject) if per_subject else len(data)
         share = -(-batch_size // team.size())
         self.batch_size = share * team.size()

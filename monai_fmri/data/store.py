@@ -15,6 +15,7 @@ from monai_fmri.images.cleaning import percent_gain
 
 REMEMBERED_BYTES = 2**27
 FRAMES_AT_ONCE = 16
+UNCOPIED_VALUES = 2**22
 
 
 class FrameSource(Protocol):
@@ -104,7 +105,9 @@ class Store:
     def _standardized(self, run: int, frames: np.ndarray, columns: Columns) -> torch.Tensor:
         stored = self.runs[run].series()
         if columns.is_whole:
-            return torch.from_numpy(stored[frames])
+            # A large stretch is worth keeping its file open for. The mapping is private, so writes do not reach it.
+            is_stretch = len(frames) * stored.shape[1] > UNCOPIED_VALUES and (np.diff(frames) == 1).all()
+            return torch.from_numpy(stored[frames[0] : frames[-1] + 1] if is_stretch else stored[frames])
         packed = np.zeros((len(frames), self.layout.n_voxels), np.float16)
         for row, frame in zip(packed, frames, strict=True):
             row[columns.present] = stored[frame][columns.kept]

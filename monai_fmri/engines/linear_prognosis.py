@@ -46,18 +46,28 @@ class LinearPrognosis:
     def __init__(self, responses: SubjectResponses, train: np.ndarray, test: np.ndarray) -> None:
         self.responses, self.train, self.rows = responses, train, np.concatenate([train, test])
         self.mixtures = torch.from_numpy(mixtures(responses.counts[train].sum(axis=0)))
-        n_types, n = responses.counts.shape[1], len(train)
-        kernels = []
-        for values in responses.values:
-            own = sum((blocks @ blocks[:, :n].transpose(1, 2)).double() for blocks, _, _ in self._blocks(values))
-            kernels += [*np.asarray(own), np.asarray(own)[:n_types].mean(axis=0)]
-        penalised = np.array(kernels)[:, None, :n] + np.array(PENALTIES)[:, None, None] * np.eye(n)
-        self.test_kernels = np.array(kernels)[:, n:]
-        self.to_duals = np.linalg.inv(penalised) @ (np.eye(n) - 1 / n)
-        # Leave-one-out predictions, less the other subjects' mean label, are linear in the labels.
-        residual = np.array(PENALTIES)[:, None, None] * self.to_duals
-        scaled = residual / np.einsum("kpii->kpi", residual)[..., None]
-        self.to_left_out = (np.eye(n) - scaled - (1 - np.eye(n)) / (n - 1)).reshape(-1, n, n)
+        n = len(train)
+        n_kernels = len(responses.values) * (len(self.mixtures) + 1)
+        self.test_kernels = np.empty((n_kernels, len(test), n), np.float32)
+        self.to_duals = np.empty((n_kernels, len(PENALTIES), n, n), np.float32)
+        self.to_left_out = np.empty((n_kernels * len(PENALTIES), n, n), np.float32)
+        penalties, identity = np.array(PENALTIES)[:, None, None], np.eye(n)
+        for index, kernel in enumerate(self._kernels()):
+            self.test_kernels[index] = kernel[n:]
+            self.to_duals[index] = to_duals = np.linalg.inv(kernel[:n] + penalties * identity) @ (identity - 1 / n)
+            # Leave-one-out predictions, less the other subjects' mean label, are linear in the labels.
+            residuals = to_duals / np.einsum("pii->pi", to_duals)[..., None]
+            rows = slice(index * len(PENALTIES), (index + 1) * len(PENALTIES))
+            self.to_left_out[rows] = identity - residuals - (1 - identity) / (n - 1)
+
+    def _kernels(self) -> Iterator[np.ndarray]:
+        """For each smoothing: a `(subjects, train)` kernel for each block, and one for all types side by side."""
+        for values in self.responses.values:
+            kernels = torch.zeros(len(self.mixtures), len(self.rows), len(self.train))
+            for blocks, _, _ in self._blocks(values):
+                kernels.baddbmm_(blocks, blocks[:, : len(self.train)].transpose(1, 2))
+            yield from kernels.numpy()
+            yield kernels[: self.mixtures.shape[1]].mean(dim=0).numpy()
 
     def _blocks(self, values: np.ndarray) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
         """For each stretch of voxels: standardised blocks `(blocks, subjects, voxels)`, their scale, the type means."""
@@ -74,7 +84,7 @@ class LinearPrognosis:
 
     def fit(self, labels: np.ndarray) -> LinearFit:
         """Fit each row of `labels`, `(sets, train)` of 0 and 1."""
-        n = labels.shape[1]
+        n, labels = labels.shape[1], labels.astype(np.float32)
         centred = labels - labels.mean(axis=1, keepdims=True)
         by_rows = self.to_left_out.reshape(-1, n)
         left_out = (centred @ by_rows.T).reshape(len(labels), -1, n)
@@ -82,7 +92,7 @@ class LinearPrognosis:
         norm = n * spread * (centred.std(axis=1)[:, None, None] + 1e-12)
         agreement = left_out @ centred[:, :, None]
         # To calibrate, each subject is scored with merits to which their own label did not contribute.
-        influence = (centred @ self.to_left_out.transpose(0, 2, 1).reshape(-1, n).T).reshape(left_out.shape)
+        influence = (centred @ self.to_left_out).transpose(1, 0, 2)
         without_own = agreement - (left_out + influence) * centred[:, None]
         scores = (_merit(without_own / norm, n) * (left_out / spread)).sum(axis=1)
         slope, bias = _calibration(scores, labels)
@@ -119,7 +129,7 @@ def _merit(correlation: np.ndarray, n: int) -> np.ndarray:
 
 def _calibration(scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Slope and bias of the logit for two normal classes, with their separation shrunk by a half-normal prior."""
-    sides = np.stack([1 - labels, labels])
+    sides = np.stack([1 - labels, labels]).astype(float)
     counts = np.maximum(sides.sum(axis=2), 0.5)
     means = (sides * scores).sum(axis=2) / counts
     within = np.sqrt(np.mean((scores - (sides * means[..., None]).sum(axis=0)) ** 2, axis=1)) + 1e-9

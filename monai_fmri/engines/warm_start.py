@@ -17,6 +17,7 @@ TIME_BINS = 6
 NULL_RATIO = 2.0
 LEAST_FOCUS = 0.5
 POWER = 3
+AGREEMENT = 6.0
 START_DEVIATION = 0.5
 
 
@@ -28,7 +29,7 @@ def warm_start(encoder: CompactEncoder, dataset: SampleDataset, layout: Layout, 
     """
     sums: dict[int, torch.Tensor] = {}
     counts: dict[int, int] = {}
-    kept: list[torch.Tensor] = []
+    kept: dict[str, list[torch.Tensor]] = {}
     squares, power = torch.zeros(2, encoder.focus.numel())
     for index in np.random.default_rng(0).permutation(len(dataset))[:MOST_WINDOWS].tolist():
         item = dataset[index]
@@ -38,8 +39,8 @@ def warm_start(encoder: CompactEncoder, dataset: SampleDataset, layout: Layout, 
         sums[label], counts[label] = sums.get(label, 0) + binned, counts.get(label, 0) + 1
         squares += binned.square().mean(dim=0)
         power += window.square().mean(dim=0)
-        if len(kept) * binned.numel() < KEPT_VALUES:
-            kept.append(binned)
+        if sum(counts.values()) * binned.numel() < KEPT_VALUES:
+            kept.setdefault(dataset.data[index].subject, []).append(binned)
     n = sum(counts.values())
     # An F ratio: the energy of each class's mean time course against that of the noise.
     between = sum(total.square().mean(dim=0) / counts[label] for label, total in sums.items())
@@ -49,14 +50,28 @@ def warm_start(encoder: CompactEncoder, dataset: SampleDataset, layout: Layout, 
     if is_trained:
         focus = _unit_scale(torch.hypot(focus, _unit_scale(encoder.focus.flatten(), power)), power)
     else:
-        frames = torch.cat(kept).mul_(focus)
-        frames -= frames.mean(dim=0)
-        weights = torch.randn_like(encoder.shortcut.weight)
-        for _ in range(POWER):
-            weights = weights @ frames.T @ frames
-            weights *= START_DEVIATION / (frames @ weights.T).std().clamp_min(1e-30)
-        encoder.shortcut.weight.copy_(weights / encoder.shortcut.gain)
+        encoder.shortcut.weight.copy_(_shared_directions(kept, focus, encoder.embedding_size) / encoder.shortcut.gain)
     encoder.focus.copy_(focus.reshape(encoder.focus.shape))
+
+
+def _shared_directions(windows: dict[str, list[torch.Tensor]], focus: torch.Tensor, count: int) -> torch.Tensor:
+    """Random directions, turned by power iteration towards those that vary most in every subject.
+
+    Weights that subjects do not agree on are dropped: they would hold single subjects' noise, which identifies them.
+    """
+    subjects = [(frames := torch.cat(own) * focus) - frames.mean(dim=0) for own in windows.values()]
+    weights = torch.randn(count, len(focus))
+    for step in range(POWER):
+        total, squares = torch.zeros(2, *weights.shape)
+        for frames in subjects:
+            turned = weights @ frames.T @ frames
+            total, squares = total + turned, squares + turned.square()
+        if step == POWER - 1 and len(subjects) > 2:
+            error = (len(subjects) * squares - total.square()) / (len(subjects) - 1)
+            total *= (1 - AGREEMENT * error / total.square().clamp_min(1e-30)).clamp(0, 1)
+        spread = torch.cat([frames @ total.T for frames in subjects]).std()
+        weights = total * START_DEVIATION / spread.clamp_min(1e-30)
+    return weights
 
 
 def _unit_scale(focus: torch.Tensor, power: torch.Tensor) -> torch.Tensor:

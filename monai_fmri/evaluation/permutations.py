@@ -1,14 +1,14 @@
 """Permutation tests at the level of subjects."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
 from monai_fmri.engines.linear_prognosis import LinearPrognosis
 from monai_fmri.evaluation.prognosis_metrics import area_under_curve
 
-SETS_AT_ONCE = 100
+LABELS_AT_ONCE = 4000
 
 
 def permuted_labels(
@@ -32,12 +32,12 @@ def permuted_labels(
     return shuffled
 
 
-def linear_aucs(models: Sequence[LinearPrognosis], label_sets: np.ndarray) -> np.ndarray:
+def linear_aucs(models: Iterable[LinearPrognosis], label_sets: np.ndarray) -> np.ndarray:
     """The cross-validated AUC for each set of labels, refitting every fold's model."""
-    logits = np.zeros(label_sets.shape)
+    logits, step = np.zeros(label_sets.shape), 1 + LABELS_AT_ONCE // label_sets.shape[1]
     for model in models:
-        for start in range(0, len(label_sets), SETS_AT_ONCE):
-            sets = slice(start, start + SETS_AT_ONCE)
+        for start in range(0, len(label_sets), step):
+            sets = slice(start, start + step)
             logits[sets, model.rows[len(model.train) :]] = model.fit(label_sets[sets, model.train]).test
     return area_under_curve(label_sets, logits)
 

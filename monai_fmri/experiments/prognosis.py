@@ -156,8 +156,8 @@ def _permutation_tests(wiring: Wiring, results: dict[str, Result]) -> list[tuple
         tests["whole"] = area_under_curve(_label_sets(wiring, count), chances)
     if count := wiring["permutations"]:
         known = [responses.rows(groups.members(split.train + split.validation)) for split in splits]
-        models = [LinearPrognosis(responses, *rows) for rows in zip(known, tested, strict=True)]
-        tests["linear"] = linear_aucs(models, _label_sets(wiring, count).astype(float))
+        models = (LinearPrognosis(responses, *rows) for rows in zip(known, tested, strict=True))
+        tests["linear"] = linear_aucs(models, _label_sets(wiring, count))
     return [(permutation_result(model, aucs), aucs) for model, aucs in tests.items()]
 
 

@@ -65,7 +65,7 @@ def fit_prognosis(wiring: Wiring) -> Result | None:
     responses, labels = wiring["responses"], np.array([outcome_of[subject] for subject in train + validation])
     known, unknown = responses.rows(train + validation), responses.rows(test)
     linear = LinearPrognosis(responses, known, unknown)
-    fitted = linear.fit(labels[None].astype(float))
+    fitted = linear.fit(labels[None])
     weights, offsets = linear.collapsed(fitted.duals[0])
     network.linear_weights.copy_(responses.layout.unpack(weights))
     network.linear_offsets.copy_(offsets)
