@@ -195,6 +195,7 @@ def _conclude(wiring: Wiring, results: dict[str, Result]) -> None:
     predictions = held_out_subjects(outcomes, groups, [(split, result["probabilities"]) for split, result in tested])
     tests = _permutation_tests(wiring, results)
     metrics = prognosis_metrics(predictions, cohort.simulated) | {"permutation_tests": [test for test, _ in tests]}
+    metrics["paths"] = wiring["paths"]
     if tests:
         metrics |= {"p_value": tests[0][0]["p_value"], "p_value_of": tests[0][0]["model"]}
     write_bytes(folder / "model.pt", (folder / "fits" / "everyone" / "model.pt").read_bytes())

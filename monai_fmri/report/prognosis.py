@@ -48,7 +48,10 @@ def verdict(metrics: dict[str, Any], target: str) -> str:
     """One sentence on what the result does and does not support."""
     score = f"AUC {metrics['auc']:.2f}, 95% interval {metrics['auc_ci'][0]:.2f} to {metrics['auc_ci'][1]:.2f}"
     subjects = f"these {metrics['n_test']} subjects"
-    passes = [metrics["auc_ci"][0] > 0.5, *([metrics["p_value"] < 0.05] if "p_value" in metrics else [])]
+    passes = [metrics["auc_ci"][0] > 0.5]
+    # A test of the linear model says nothing of the ensemble alone.
+    if "p_value" in metrics and (metrics["paths"], metrics["p_value_of"]) != ("ensemble", "linear"):
+        passes.append(metrics["p_value"] < 0.05)
     if not any(passes):
         return f"In {subjects} the scans do not clearly predict {target} ({score}); a modest effect is not ruled out."
     if nuisances := " and ".join(NUISANCES[name] for name in metrics["confounded_by"]):

@@ -103,7 +103,7 @@ def paper_tables_section(
             quoted = PAPER[name][title] if is_comparable else [None] * len(columns)
             cells.append([title])
             for column, (mean, deviation), paper in zip(columns, values.T, quoted, strict=True):
-                cells[-1].append(f"{mean:.1f} ± {deviation:.1f}" + (f" [{paper}]" if paper else ""))
+                cells[-1].append(f"{mean:.1f} ± {deviation:.1f}" + (f"\n[{paper}]" if paper else ""))
                 records.append({"row": title, "column": column, "mean": mean, "deviation": deviation, "paper": paper})
         write_table(folder / "tables" / f"{name}.tsv", records, trials.cohort.simulated)
         blocks.append(Table(["", *columns], cells, CAPTIONS[name]))
