@@ -63,6 +63,11 @@ class Groups:
     def names(self) -> list[str]:
         return sorted(set(self.of_run.values()))
 
+    @property
+    def of_subject(self) -> dict[str, str]:
+        """Meaningless where the groups are runs."""
+        return {run.subject: self.of_run[index] for index, run in self.runs.items()}
+
     def of(self, samples: Sequence[Sample]) -> np.ndarray:
         return np.array([self.of_run[sample.run] for sample in samples])
 

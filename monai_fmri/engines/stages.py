@@ -40,7 +40,7 @@ class Embeddings:
         self, encoder: nn.Module, store: Store, samples: Sequence[Sample], hardware: Hardware, folder: Path
     ) -> None:
         self.folder, self.rows = folder, {}
-        for run, positions in by_run(list(samples)).items():
+        for run, positions in by_run(samples).items():
             self.rows[run] = np.unique(np.concatenate([samples[position].frames for position in positions]))
         for run in team.share(sorted(self.rows)):
             if not self._path(run).exists():

@@ -10,8 +10,8 @@ from monai_fmri.cohorts.samples import Sample, Samples, by_run, labels_of
 MOST_TRAINING_EVENTS = 20_000
 
 
-def majority(train_labels: np.ndarray, n_classes: int, n_test: int) -> np.ndarray:
-    return np.tile(np.bincount(train_labels, minlength=n_classes) / len(train_labels), (n_test, 1))
+def majority(class_counts: np.ndarray | list[int], n_test: int) -> np.ndarray:
+    return np.tile(np.divide(class_counts, np.sum(class_counts)), (n_test, 1))
 
 
 class EventControls:
@@ -34,7 +34,7 @@ class EventControls:
         self.features = {"design": design} | ({"motion": motion} if len(motion) == len(design) else {})
 
     def probabilities(self, train: list[Sample], test: list[Sample], seed: int) -> dict[str, np.ndarray]:
-        results = {"majority": majority(labels_of(train), self.n_classes, len(test))}
+        results = {"majority": majority(np.bincount(labels_of(train), minlength=self.n_classes), len(test))}
         train = [train[at] for at in np.random.default_rng(seed).permutation(len(train))[:MOST_TRAINING_EVENTS]]
         for name, features in self.features.items():
             trees = ExtraTreesClassifier(60, min_samples_leaf=2, random_state=seed)

@@ -69,7 +69,7 @@ class SubjectControls:
         features = {name: values[rows] for name, values in self.features.items()}
         if "covariates" in features:
             features["covariates_and_scans"] = np.column_stack([features["covariates"], scan_logits])
-        results = {"majority": majority(labels, 2, len(test))}
+        results = {"majority": majority(np.bincount(labels, minlength=2), len(test))}
         for name, values in features.items():
             model = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler(), LogisticRegression())
             results[name] = model.fit(values[: len(train)], labels).predict_proba(values[len(train) :])

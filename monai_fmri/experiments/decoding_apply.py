@@ -15,7 +15,7 @@ from monai_fmri.cohorts.windows import cut_windows, sliding_windows
 from monai_fmri.data import team
 from monai_fmri.engines.evidence import Evidence
 from monai_fmri.errors import InputError
-from monai_fmri.evaluation.event_controls import EventControls
+from monai_fmri.evaluation.event_controls import EventControls, majority
 from monai_fmri.evaluation.predictions import decoding_metrics, prediction_row
 from monai_fmri.experiments import outputs
 from monai_fmri.experiments.applying import claim_for_model, unseen_samples, with_new_data
@@ -143,5 +143,4 @@ def _controls(samples: Samples, groups: Groups, model: TrainedModel) -> dict[str
                 results.setdefault(name, np.zeros((len(of_sample), len(model.classes))))[np.isin(of_sample, names)] = (
                     values
                 )
-    counts = np.array(model.recipe["class_counts"])
-    return results | {"majority": np.tile(counts / counts.sum(), (len(of_sample), 1))}
+    return results | {"majority": majority(model.recipe["class_counts"], len(of_sample))}

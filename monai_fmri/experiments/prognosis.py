@@ -48,8 +48,7 @@ def read_sites(samples: Samples, site: str | None) -> dict[str, str]:
     column = site or samples.cohort.participants.find("site")
     if column is None:
         return {trial.subject: "" for trial in samples.items}
-    groups = Groups(samples, column)
-    return {run.subject: groups.of_run[index] for index, run in groups.runs.items()}
+    return Groups(samples, column).of_subject
 
 
 def site_numbers(site_of: dict[str, str], is_needed: bool) -> dict[str, int]:
@@ -96,7 +95,7 @@ def plan_splits(
 
 def held_out_subjects(outcomes: Outcomes, groups: Groups, tests: list[tuple[Split, dict[str, Any]]]) -> Predictions:
     tested = [(split, subject) for split, _ in tests for subject in groups.members(split.test)]
-    group_of = {run.subject: groups.of_run[index] for index, run in groups.runs.items()}
+    group_of = groups.of_subject
     cases = [({"subject": subject}, outcomes.of[subject], group_of[subject], split) for split, subject in tested]
     return Predictions.of(outcomes.classes, cases, [models for _, models in tests])
 
@@ -137,7 +136,7 @@ def _first_repeat(wiring: Wiring) -> list[Split]:
 def _label_sets(wiring: Wiring, count: int) -> np.ndarray:
     groups, subjects = wiring["groups"], wiring["subjects"]
     fold_of = {subject: split.fold for split in _first_repeat(wiring) for subject in groups.members(split.test)}
-    group_of = {run.subject: groups.of_run[index] for index, run in groups.runs.items()}
+    group_of = groups.of_subject
     strata = [(fold_of[subject], wiring["site_of"][subject]) for subject in subjects]
     labels = np.array([wiring["outcomes"].of[subject] for subject in subjects])
     return permuted_labels(labels, strata, [group_of[subject] for subject in subjects], count, wiring["seed"])

@@ -12,6 +12,7 @@ from monai_fmri.cohorts.trials import cut_trials, read_outcomes
 from monai_fmri.data import team
 from monai_fmri.engines.subject_inputs import embedded_bags, ensemble_logits, linear_logits, outcome_probabilities
 from monai_fmri.errors import InputError
+from monai_fmri.evaluation.event_controls import majority
 from monai_fmri.evaluation.predictions import prediction_row
 from monai_fmri.evaluation.prognosis_metrics import prognosis_metrics
 from monai_fmri.experiments import outputs
@@ -93,8 +94,7 @@ def evaluate(wiring: Wiring) -> Path:
     groups = Groups(trials, wiring["group"])
     wiring, folder = claim_for_model(wiring.derive(samples=trials), outcomes.of)
     if not outputs.is_finished(folder) and (probabilities := _probabilities(wiring)):
-        counts = np.array(model.recipe["class_counts"])
-        probabilities["majority"] = np.tile(counts / counts.sum(), (len(outcomes.of), 1))
+        probabilities["majority"] = majority(model.recipe["class_counts"], len(outcomes.of))
         predictions = held_out_subjects(outcomes, groups, [(Split(0, 0, [], [], groups.names), probabilities)])
         simulated = trials.cohort.simulated or model.recipe["simulated"]
         metrics = prognosis_metrics(predictions, simulated)

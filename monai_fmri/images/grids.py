@@ -44,15 +44,9 @@ class Grid:
         shift = affines.from_matvec(np.eye(3), [side.start for side in box])
         return Grid(tuple(side.stop - side.start for side in box), self.affine @ shift)
 
-    def with_shape(self, shape: Sequence[int]) -> "Grid":
-        """The same field of view, divided into `shape` voxels."""
-        return self._scaled(np.array(self.shape) / np.array(shape), shape)
-
     def with_voxel_size(self, millimetres: float) -> "Grid":
         steps = np.where(np.array(self.shape) > 1, millimetres / self.voxel_size, 1.0)
-        return self._scaled(steps, np.ceil(np.array(self.shape) / steps - 1e-6).astype(int).tolist())
-
-    def _scaled(self, steps: np.ndarray, shape: Sequence[int]) -> "Grid":
+        shape = np.ceil(np.array(self.shape) / steps - 1e-6).astype(int).tolist()
         return Grid(tuple(shape), self.affine @ affines.from_matvec(np.diag(steps), (steps - 1) / 2))
 
     def to_dict(self) -> dict[str, Any]:
