@@ -8,7 +8,9 @@ import hashlib
 import json
 import mmap
 import os
+import tempfile
 import zipfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +22,7 @@ from monai_fmri.cohorts.records import Run
 from monai_fmri.data.layout import unpack_mask
 from monai_fmri.data.strategy import Strategy
 from monai_fmri.errors import InputError
-from monai_fmri.files import UNFINISHED, atomic_writer
+from monai_fmri.files import UNFINISHED, atomic_writer, naming
 from monai_fmri.images.cleaning import standardize
 from monai_fmri.images.grids import Grid, only_reorients, reorient, resample
 from monai_fmri.images.voxels import as_volumes, read_chunks, read_mask_on
@@ -32,6 +34,17 @@ BACKGROUND_SHARE = 0.15
 def cache_folder(cache_dir: str | Path | None) -> Path:
     home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "monai_fmri"
     return Path(cache_dir or home).expanduser()
+
+
+def spilled(parts: Iterable[np.ndarray], cache_dir: str | Path | None) -> np.ndarray:
+    """`parts` joined along their first axis, in a nameless file in the cache, so that memory stays flat."""
+    folder = cache_folder(cache_dir)
+    with tempfile.TemporaryFile(dir=folder) as file:
+        for part in parts:
+            with naming(folder):
+                file.write(np.ascontiguousarray(part).data)
+                file.flush()
+        return np.frombuffer(mmap.mmap(file.fileno(), 0), part.dtype).reshape(-1, *part.shape[1:])
 
 
 @dataclass(frozen=True)
@@ -96,8 +109,8 @@ def fill(entry: PreparedRun, run: Run, grid: Grid, strategy: Strategy) -> None:
         mask[mask] = kept
         with atomic_writer(entry.path) as stream:
             for block in torch.from_numpy(series).split(32):
-                for frame in block.half().numpy():
-                    stream.write(frame[kept])
+                frames = block.half().numpy()
+                stream.writelines([frames] if kept.all() else (frame[kept] for frame in frames))
         fingerprint = hashlib.sha256(first_values.compress(kept, axis=1).tobytes()).hexdigest()[:16]
         with atomic_writer(entry.path.with_suffix(".npz")) as stream:
             np.savez(
@@ -113,24 +126,30 @@ def _read_series(run: Run, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     if is_same:
         position = reorient(as_volumes(position[None], source)[0], source, grid).ravel()
     allowed = read_mask_on(run.entry.brain_mask, grid).ravel() if run.entry.brain_mask else np.ones(grid.size, bool)
-    parts = []
+    # Flags are kept in the order of the chunks, and the columns to take are found again only when they change.
+    usable, found = np.zeros((2, grid.size), bool)
+    usable[position] = allowed
+    parts, places, columns = [], np.empty(0, int), np.empty(0, int)
     for chunk in read_chunks(run.header):
         if not is_same:
             volumes = np.nan_to_num(as_volumes(chunk, source), posinf=0, neginf=0)
             chunk = np.stack([resample(volume, source, grid).ravel() for volume in volumes])
         low, high = chunk.min(axis=0), chunk.max(axis=0)
-        allowed &= (np.isfinite(low) & np.isfinite(high))[position]
-        found = allowed & ((low != 0) | (high != 0))[position]
-        parts.append((found, chunk.take(position[found], axis=1)))
-    mask = allowed & np.logical_or.reduce([found for found, _ in parts])
-    series, start = np.zeros((run.n_frames, int(mask.sum())), np.float32), 0
+        usable &= np.isfinite(low) & np.isfinite(high)
+        before, found = found, usable & (found | (low != 0) | (high != 0))
+        if not np.array_equal(before, found):
+            places = np.flatnonzero(found[position])
+            columns = position[places]
+        parts.append((places, chunk.take(columns, axis=1)))
+    mask = found[position]
+    series, start = np.zeros((run.n_frames, len(places)), np.float32), 0
     while parts:
-        found, values = parts.pop(0)
+        own, values = parts.pop(0)
         rows = series[start : start + len(values)]
-        if np.array_equal(found, mask):
+        if own is places:
             rows[:] = values
         else:
-            rows[:, found[mask]] = values[:, mask[found]]
+            rows[:, np.searchsorted(places, own[mask[own]])] = values[:, mask[own]]
         start += len(values)
     return series, mask
 

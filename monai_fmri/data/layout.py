@@ -11,7 +11,7 @@ import torch
 
 from monai_fmri.images.grids import Box, Grid, resample
 
-CONVERTED_AT_ONCE = 2**18
+CONVERTED_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,17 +49,18 @@ class Layout:
 
     def unpack(self, packed: torch.Tensor) -> torch.Tensor:
         """`(..., voxels)` to single-precision `(..., X, Y, Z)`, zero outside the mask."""
-        rows, inside = packed.reshape(-1, self.n_voxels), self.box_mask.ravel()
+        rows, inside, indices = packed.reshape(-1, self.n_voxels), self.box_mask.ravel(), self.indices(packed.device)
         if packed.device.type == "cpu":
-            # NumPy copies whole stretches of a boolean mask, several times faster than indexing.
-            volumes = np.zeros((len(rows), inside.size), np.float32)
-            blocks = rows.split(max(1, CONVERTED_AT_ONCE // self.n_voxels))
-            for volume, row in zip(volumes, (row for block in blocks for row in block.float().numpy()), strict=True):
-                volume[inside] = row
-            dense = torch.from_numpy(volumes)
+            dense, threads = torch.from_numpy(np.zeros((len(rows), inside.size), np.float32)), torch.get_num_threads()
+            step = threads * max(1, CONVERTED_AT_ONCE // self.n_voxels)
         else:
-            dense = torch.zeros(len(rows), inside.size, device=packed.device)
-            dense.index_copy_(1, self.indices(packed.device), rows.float())
+            dense, threads, step = torch.zeros(len(rows), inside.size, device=packed.device), None, max(1, len(rows))
+        for volumes, block in zip(dense.split(step), rows.split(step), strict=True):
+            if threads == 1:  # NumPy copies whole stretches of a boolean mask, faster than one thread can index.
+                for volume, row in zip(volumes.numpy(), block.float().numpy(), strict=True):
+                    volume[inside] = row
+            else:
+                volumes.scatter_(1, indices.expand(len(block), -1), block.float())
         return dense.reshape(*packed.shape[:-1], *self.shape)
 
     def pack(self, volumes: torch.Tensor) -> torch.Tensor:

@@ -2,13 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from monai_fmri.cohorts.records import Cohort, Run
@@ -18,6 +15,7 @@ from monai_fmri.data.cache import PreparedRun, cache_entry, cache_folder, fill
 from monai_fmri.data.layout import Layout
 from monai_fmri.data.store import Store
 from monai_fmri.data.strategy import MIXED_CONFOUNDS, Strategy
+from monai_fmri.data.threads import side_by_side
 from monai_fmri.errors import InputError, Problems
 from monai_fmri.files import located
 from monai_fmri.images.grids import Grid, bounding_box, only_reorients, resample
@@ -28,7 +26,6 @@ from monai_fmri.images.voxels import read_mask_on
 SHARE_OF_RUNS = 0.9
 LEAST_COVERAGE = 0.7
 LEAST_MODEL_COVERAGE = 0.5
-MOST_RUNS_AT_ONCE = 8
 GREY_MATTER = "grey_matter"
 
 
@@ -112,16 +109,8 @@ def _fill_cache(cohort: Cohort, grid: Grid, strategy: Strategy, cache_dir: str |
         with problems.collect():
             fill(entries[index], cohort.runs[index], grid, strategy)
 
-    threads = torch.get_num_threads()
-    # Runs go side by side, each on one thread, because decompression cannot use more.
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(threads, MOST_RUNS_AT_ONCE)) as pool:
-        torch.set_num_threads(1)
-        try:
-            done = pool.map(fill_one, mine)
-            list(tqdm(done, "preparing runs", len(mine), leave=False, disable=None if team.is_lead() else True))
-        finally:
-            pool.shutdown(cancel_futures=True)
-            torch.set_num_threads(threads)
+    with side_by_side(fill_one, mine) as done:
+        list(tqdm(done, "preparing runs", len(mine), leave=False, disable=None if team.is_lead() else True))
     problems.messages = sorted(message for found in team.gather(problems.messages) for message in found)
     problems.raise_if_any()
     # Only where the processes do not share the cache folder is anything left to do.

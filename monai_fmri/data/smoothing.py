@@ -6,14 +6,14 @@ import torch
 from monai_fmri.data.layout import Layout
 
 SIGMA_PER_FWHM = 1 / np.sqrt(8 * np.log(2))
-VALUES_AT_ONCE = 2**20
+VALUES_AT_ONCE = 2**19
 
 
 class Smoother:
     """Smooths by `fwhm` millimetres. Wide kernels keep only every second or third voxel, which loses nothing."""
 
     def __init__(self, layout: Layout, fwhm: float) -> None:
-        self.layout, self.fwhm = layout, fwhm
+        self.layout, self.fwhm, self.n_voxels = layout, fwhm, layout.n_voxels
         if not fwhm:
             return
         self.kernels = [
@@ -22,13 +22,21 @@ class Smoother:
         reach = _along_axes(torch.from_numpy(layout.box_mask).float()[None], self.kernels)[0]
         self.shape = reach.shape
         self.kept = torch.nonzero(reach.flatten() > 0.25 * reach.max())[:, 0]
+        self.n_voxels = len(self.kept)
         self.rows_at_once = max(1, VALUES_AT_ONCE // layout.box_mask.size)
+
+    @property
+    def positions(self) -> np.ndarray:
+        """`(kept, 3)`: where the smoothed voxels lie, in millimetres from the box's corner."""
+        centres = [(kernel.numpy() @ np.arange(kernel.shape[1])) for kernel in self.kernels]
+        cells = np.unravel_index(self.kept.numpy(), self.shape)
+        return np.column_stack([own[at] for own, at in zip(centres, cells, strict=True)]) * self.layout.grid.voxel_size
 
     def __call__(self, packed: torch.Tensor) -> torch.Tensor:
         if not self.fwhm:
             return packed.float()
         rows = packed.reshape(-1, packed.shape[-1])
-        smoothed = torch.empty(len(rows), len(self.kept))
+        smoothed = torch.empty(len(rows), self.n_voxels)
         for block, target in zip(rows.split(self.rows_at_once), smoothed.split(self.rows_at_once), strict=True):
             volumes = _along_axes(self.layout.unpack(block), self.kernels)
             torch.index_select(volumes.flatten(1), 1, self.kept, out=target)
@@ -62,5 +70,5 @@ def _kernel(side: int, fwhm_in_voxels: float, stride: int | None = None) -> torc
 
 def _along_axes(volumes: torch.Tensor, kernels: list[torch.Tensor]) -> torch.Tensor:
     along_x, along_y, along_z = kernels
-    volumes = (along_x @ volumes.flatten(2)).unflatten(2, volumes.shape[2:])
-    return along_y @ (volumes @ along_z.T)
+    volumes = along_y @ (along_x @ volumes.flatten(2)).unflatten(2, volumes.shape[2:])
+    return volumes @ along_z.T

@@ -18,6 +18,11 @@ FRAMES_AT_ONCE = 16
 UNCOPIED_VALUES = 2**22
 
 
+def empty(*shape: int) -> torch.Tensor:
+    """NumPy asks the system for huge pages, which fill several times faster than PyTorch's small ones."""
+    return torch.from_numpy(np.empty(shape, np.float32))
+
+
 class FrameSource(Protocol):
     def frames(self, run: int, frames: np.ndarray) -> torch.Tensor:
         """A new tensor with a row for each of `frames`."""
@@ -47,6 +52,10 @@ class Store:
     fingerprints: list[str]
     notes: list[str] = field(default_factory=list)
     _columns: dict[int, Columns] = field(default_factory=dict, repr=False)
+
+    @property
+    def n_voxels(self) -> int:
+        return self.layout.n_voxels
 
     @property
     def identity(self) -> list[object]:
@@ -84,10 +93,10 @@ class Store:
         return values if columns.offset is None else values.add_(columns.offset)
 
     def series(self, run: int) -> torch.Tensor:
-        """All frames in single precision, read in blocks that stay in the processor's cache."""
-        series = torch.empty(self.runs[run].n_frames, self.layout.n_voxels)
-        for start in range(0, len(series), FRAMES_AT_ONCE):
-            block = series[start : start + FRAMES_AT_ONCE]
+        """All frames in single precision, read in blocks so that no second copy of the run is held."""
+        series, step = empty(self.runs[run].n_frames, self.n_voxels), 1 + UNCOPIED_VALUES // self.n_voxels
+        for start in range(0, len(series), step):
+            block = series[start : start + step]
             block.copy_(self.frames(run, start + np.arange(len(block))))
         return series
 
@@ -99,7 +108,8 @@ class Store:
             sources = np.full(stored.shape[1], self.layout.n_voxels)
             sources[columns.kept] = np.flatnonzero(columns.present)
             moved = functional.pad(moved, (0, 1)).index_select(1, torch.from_numpy(sources))
-        scores = torch.cat([block.float() @ moved.T for block in stored.split(FRAMES_AT_ONCE)])
+        single = empty(FRAMES_AT_ONCE, stored.shape[1])
+        scores = torch.cat([single[: len(block)].copy_(block) @ moved.T for block in stored.split(FRAMES_AT_ONCE)])
         return scores if columns.offset is None else scores + weights @ columns.offset
 
     def _standardized(self, run: int, frames: np.ndarray, columns: Columns) -> torch.Tensor:

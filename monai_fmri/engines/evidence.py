@@ -8,14 +8,11 @@ from torch.nn import functional
 
 from monai_fmri.cohorts.design import rest_frames, single_event_estimator
 from monai_fmri.cohorts.samples import Sample, Samples, by_run, labels_of
-from monai_fmri.data.smoothing import Smoother
-from monai_fmri.data.store import Store
-from monai_fmri.engines.noise_model import NoiseModel
+from monai_fmri.data.smoothed_runs import SmoothedRuns
+from monai_fmri.data.store import Store, empty
 from monai_fmri.networks.band import VoxelPath
 
 MOST_TIME_BINS = 12
-NOISE_VALUES = 2**25
-NOISE_FRAMES = (640, 2048)
 
 
 @dataclass(frozen=True)
@@ -23,7 +20,7 @@ class Evidence:
     """Reads each sample's frames or, with `estimates`, one GLM estimate in their place."""
 
     samples: Samples
-    store: Store
+    runs: Store | SmoothedRuns
     estimates: bool
 
     @property
@@ -44,14 +41,13 @@ class Evidence:
         """`(samples, rows)` for packed `weights`, `(rows, voxels)`."""
         scores = torch.empty(len(items), len(weights))
         for run, positions in by_run(items).items():
-            rows, index = self.rows(run, [items[at] for at in positions], self.store.project(run, weights))
+            rows, index = self.rows(run, [items[at] for at in positions], self.runs.project(run, weights))
             scores[positions] = rows[index[:, 0]] if self.estimates else frame_weights @ rows[index]
         return scores
 
     def logits(self, path: VoxelPath, items: list[Sample]) -> torch.Tensor:
-        return (
-            self.scores(items, self.store.layout.pack(path.weights.cpu()), path.frame_weights.cpu()) + path.bias.cpu()
-        )
+        assert isinstance(self.runs, Store)
+        return self.scores(items, self.runs.layout.pack(path.weights.cpu()), path.frame_weights.cpu()) + path.bias.cpu()
 
 
 @dataclass
@@ -63,9 +59,6 @@ class Summary:
     noise: torch.Tensor
     origin: torch.Tensor
 
-    def smoothed(self, smoother: Smoother) -> "Summary":
-        return Summary(smoother(self.sums), self.counts, smoother(self.noise), self.origin)
-
     def means(self, folds: list[int]) -> tuple[torch.Tensor, torch.Tensor]:
         """Class means less the grand mean, and the grand mean."""
         counts = self.counts[folds].sum(dim=0)[:, None, None]
@@ -73,34 +66,37 @@ class Summary:
         grand = sums.sum(dim=0) / counts.sum()
         return (sums - counts * grand) / counts.clamp_min(1), grand
 
-    def noise_model(self, folds: list[int], contrasts: torch.Tensor, grand: torch.Tensor) -> NoiseModel:
-        chosen = torch.isin(self.origin[:, 0], torch.tensor(folds))
-        residuals, (_, labels, bins) = self.noise[chosen], self.origin[chosen].T
-        means = (contrasts + grand).numpy()
+    def residuals(self, folds: list[int], means: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The noise frames of `folds`, less the class `means` where they lie in an event; and the fold of each."""
+        chosen = torch.isin(self.origin[:, 0], torch.tensor(folds)).nonzero()[:, 0]
+        residuals = torch.index_select(self.noise, 0, chosen, out=empty(len(chosen), self.noise.shape[1]))
+        own_folds, labels, bins = self.origin[chosen].T
+        by_class = means.numpy()
         for row, label, position in zip(residuals.numpy(), labels.tolist(), bins.tolist(), strict=True):
             if label >= 0:
-                row -= means[label, position]
-        return NoiseModel(residuals)
+                row -= by_class[label, position]
+        return residuals, own_folds
 
 
-def summarise(evidence: Evidence, items: list[Sample], folds: np.ndarray, random: np.random.Generator) -> Summary:
-    """One pass over the runs, holding one at a time."""
-    n_voxels, n_classes, averaging = evidence.store.layout.n_voxels, len(evidence.samples.classes), evidence.averaging
+def summarise(
+    evidence: Evidence, items: list[Sample], folds: np.ndarray, averaging: torch.Tensor, noise_frames: int, seed: int
+) -> Summary:
+    """One pass over the runs, holding one at a time. `averaging`, `(positions, bins)`, makes bins of a sample."""
+    n_voxels, n_classes = evidence.runs.n_voxels, len(evidence.samples.classes)
     runs, bins, n_folds = by_run(items), averaging.argmax(dim=1), int(folds.max()) + 1
     rest = {run: rest_frames(evidence.samples.cohort.runs[run])[: 0 if evidence.estimates else None] for run in runs}
     available = len(items) * len(bins) + sum(map(len, rest.values()))
-    wanted = min(available, int(np.clip(NOISE_VALUES // n_voxels, *NOISE_FRAMES)))
-    drawn = np.sort(random.choice(available, wanted, replace=False))
+    drawn = np.sort(np.random.default_rng(seed).choice(available, min(available, noise_frames), replace=False))
     summary = Summary(
-        torch.zeros(n_folds, n_classes, averaging.shape[1], n_voxels),
+        empty(n_folds, n_classes, averaging.shape[1], n_voxels).zero_(),
         torch.zeros(n_folds, n_classes),
-        torch.empty(wanted, n_voxels),
-        torch.empty(wanted, 3, dtype=torch.long),
+        empty(len(drawn), n_voxels),
+        torch.empty(len(drawn), 3, dtype=torch.long),
     )
     passed = 0
     for run, positions in runs.items():
         own, fold = [items[at] for at in positions], int(folds[positions[0]])
-        rows, index = evidence.rows(run, own, evidence.store.series(run))
+        rows, index = evidence.rows(run, own, evidence.runs.series(run))
         labels = torch.from_numpy(labels_of(own))
         selector = torch.zeros(n_classes, len(rows), averaging.shape[1])
         selector.index_put_((labels[:, None], index), averaging.expand(len(own), -1, -1), accumulate=True)

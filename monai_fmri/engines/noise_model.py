@@ -2,10 +2,21 @@
 
 import torch
 
+from monai_fmri.data.store import empty
+
 RANK = 128
 OVERSAMPLING = 16
 SAMPLED_VOXELS = 10_000
 LEAST_OWN_VARIANCE = 0.02
+
+
+def normalise(residuals: torch.Tensor) -> torch.Tensor:
+    """Scale `residuals` in place so that `residuals.T @ residuals` is their correlation; return their deviation."""
+    squares = sum((block.square().sum(dim=0) for block in residuals.split(32)), torch.zeros(residuals.shape[1]))
+    deviation = (squares / max(len(residuals), 1)).sqrt()
+    deviation = deviation.clamp_min(0.1 * deviation.mean() if deviation.any() else 1.0)
+    residuals.div_(deviation * len(residuals) ** 0.5)
+    return deviation
 
 
 class NoiseModel:
@@ -16,18 +27,10 @@ class NoiseModel:
 
     def __init__(self, residuals: torch.Tensor, rank: int = RANK) -> None:
         n_frames, n_voxels = residuals.shape
-        squares = sum((block.square().sum(dim=0) for block in residuals.split(32)), torch.zeros(n_voxels))
-        deviation = (squares / max(n_frames, 1)).sqrt()
-        self.deviation = deviation.clamp_min(0.1 * deviation.mean() if deviation.any() else 1.0)
-        scaled = residuals.div_(self.deviation * n_frames**0.5)
-        self.loadings = _top_components(scaled, min(rank, n_frames // 4, n_voxels // 4))
+        self.deviation = normalise(residuals)
+        self.loadings = _top_components(residuals, min(rank, n_frames // 4, n_voxels // 4))
         self.own = (1 - self.loadings.square().sum(dim=0)).clamp_min(LEAST_OWN_VARIANCE)
         self.core = (torch.eye(len(self.loadings)) + (self.loadings / self.own) @ self.loadings.T).double()
-
-    @property
-    def own_variance(self) -> torch.Tensor:
-        """The variance that each voxel shares with no other."""
-        return self.own * self.deviation**2
 
     def whiten(self, patterns: torch.Tensor) -> torch.Tensor:
         """`(..., voxels)` times the inverse covariance, by Woodbury's identity."""
@@ -45,5 +48,6 @@ def _top_components(rows: torch.Tensor, rank: int) -> torch.Tensor:
     sample = rows[:, :: 1 + rows.shape[1] // SAMPLED_VOXELS].contiguous()
     for _ in range(2):
         basis = torch.linalg.qr(sample @ (basis.T @ sample).T).Q
-    projected = basis.T @ rows
-    return torch.linalg.eigh((projected @ projected.T).double()).eigenvectors[:, -rank:].float().T @ projected
+    projected = torch.mm(basis.T, rows, out=empty(basis.shape[1], rows.shape[1]))
+    rotation = torch.linalg.eigh((projected @ projected.T).double()).eigenvectors[:, -rank:].float()
+    return torch.mm(rotation.T, projected, out=empty(rank, rows.shape[1]))

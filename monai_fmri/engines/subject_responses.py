@@ -1,6 +1,5 @@
 """Each subject's mean response to each trial type, estimated with all events modelled."""
 
-import tempfile
 from collections import defaultdict
 from pathlib import Path
 
@@ -8,9 +7,9 @@ import numpy as np
 import torch
 
 from monai_fmri.cohorts.design import event_responses
-from monai_fmri.cohorts.samples import Sample, Samples, by_run, by_subject
+from monai_fmri.cohorts.samples import Sample, Samples, by_run, by_subject, labels_of
 from monai_fmri.cohorts.trials import unusable_frames
-from monai_fmri.data.cache import cache_folder
+from monai_fmri.data.cache import spilled
 from monai_fmri.data.smoothing import Smoother
 from monai_fmri.data.store import Store
 from monai_fmri.images.cleaning import orthonormal_basis
@@ -53,21 +52,13 @@ class SubjectResponses:
         self.smoothers = [
             Smoother(self.layout, width * self.layout.grid.voxel_size.min()) for width in WIDTHS_IN_VOXELS
         ]
-        self.counts = np.zeros((len(subjects), len(trials.classes)), int)
         of_subject = by_subject(trials.items)
-        files = [tempfile.TemporaryFile(dir=cache_folder(cache_dir)) for _ in self.smoothers]  # noqa: SIM115
-        for row, subject in enumerate(subjects):
-            self.counts[row] = np.bincount(
-                [trial.label for trial in of_subject[subject]], minlength=len(trials.classes)
-            )
-            responses = mean_responses(trials, store, of_subject[subject])
-            for file, smoother in zip(files, self.smoothers, strict=True):
-                file.write(smoother(responses).numpy().tobytes())
-        self.values = []
-        for file in files:
-            with file:
-                file.flush()
-                self.values.append(np.memmap(file, np.float32, "r").reshape(*self.counts.shape, -1))
+        own = [of_subject[subject] for subject in subjects]
+        self.counts = np.array([np.bincount(labels_of(items), minlength=len(trials.classes)) for items in own])
+        responses = (mean_responses(trials, store, items)[None] for items in own)
+        rows = (torch.cat([smoother(one) for smoother in self.smoothers], dim=2).numpy() for one in responses)
+        ends = np.cumsum([smoother.n_voxels for smoother in self.smoothers])
+        self.values = np.split(spilled(rows, cache_dir), ends[:-1], axis=2)
 
     def rows(self, subjects: list[str]) -> np.ndarray:
         row_of = {subject: row for row, subject in enumerate(self.subjects)}

@@ -13,52 +13,53 @@ from torch.nn import functional
 from monai_fmri.cohorts.design import responses
 from monai_fmri.cohorts.samples import Sample, Samples, labels_of
 from monai_fmri.cohorts.splits import deal
-from monai_fmri.data.smoothing import Smoother, smoothed_volumes
-from monai_fmri.engines.calibration import beats_guessing, fit_scale, log_losses
-from monai_fmri.engines.evidence import Evidence, Summary, summarise
+from monai_fmri.data.smoothing import smoothed_volumes
+from monai_fmri.data.threads import side_by_side
+from monai_fmri.engines.calibration import beats_guessing, clearly_lower, fit_scale, log_losses
+from monai_fmri.engines.evidence import Summary, summarise
+from monai_fmri.engines.views import View, Views
 from monai_fmri.errors import InputError
 from monai_fmri.networks.band import VoxelPath
 
 # On a large grid the narrowest kernel would cost as much as the others together.
 WIDTHS_IN_VOXELS = {False: (4.0, 2.5, 1.5, 0.0), True: (4.0, 2.5, 0.0)}
 CHEAP_VOXELS = 20_000
-THRESHOLDS = (0.0, 2.0, 5.0)
+THRESHOLDS = (0.0, 3.0, 8.0)
 INNER_FOLDS = 4
+LEAST_GAIN = 0.1
 
 
 @dataclass(frozen=True)
 class VoxelFit:
-    """`held_out` holds the inner folds' logits for the training samples; `patterns` are class means, as volumes."""
+    """`held_out` holds the inner folds' logits for the training samples; `course` weights the bins of a sample."""
 
     fwhm: float
     threshold: float
     held_out: torch.Tensor
-    patterns: torch.Tensor
+    course: torch.Tensor
 
 
 class _Discriminant:
-    """A linear discriminant for the data of some inner folds, at one smoothing."""
+    """A linear discriminant for the data of some inner folds, in one view."""
 
-    def __init__(self, summary: Summary, folds: list[int], smoother: Smoother) -> None:
-        contrasts, self.grand = summary.means(folds)
-        self.noise = summary.noise_model(folds, contrasts, self.grand)
-        self.whitened, self.counts, self.smoother = self.noise.whiten(contrasts), summary.counts[folds].sum(0), smoother
+    def __init__(self, view: View, summary: Summary, folds: list[int]) -> None:
+        self.contrasts, self.grand = summary.means(folds)
+        self.noise = view.noise_model(*summary.residuals(folds, self.contrasts + self.grand))
+        self.whitened, self.counts = self.noise.whiten(self.contrasts), summary.counts[folds].sum(dim=0)
 
-    def collapsed(self, course: torch.Tensor, threshold: float) -> tuple[torch.Tensor, torch.Tensor]:
-        """Weights on the unsmoothed voxels, and their score for the grand mean."""
-        weights = course @ self.whitened
-        if threshold:
-            # A focal response leaves most voxels with noise alone, so the median voxel shows the noise level.
-            own_part = weights * self.noise.own_variance
-            strength = self.counts @ (own_part * weights)
-            kept = (1 - threshold * strength.median() / strength.clamp_min(1e-30)).clamp_min(0)
-            weights = self.noise.whiten(kept * own_part)
-        return self.smoother.transposed(weights), weights @ (course @ self.grand)
+    def collapsed(self, course: torch.Tensor, thresholds: Sequence[float]) -> tuple[torch.Tensor, torch.Tensor]:
+        """Weights `(thresholds × classes, voxels)`, and their scores for the grand mean."""
+        contrasts = course @ self.contrasts
+        strength = (self.counts @ (contrasts * (course @ self.whitened))).abs().clamp_min(1e-30)
+        # A focal response leaves most voxels with noise alone, so the median voxel shows the noise level.
+        kept = (1 - torch.tensor(thresholds)[:, None] * strength.median() / strength).clamp_min(0)
+        weights = self.noise.whiten(kept[:, None] * contrasts).flatten(0, 1)
+        return weights, weights @ (course @ self.grand)
 
 
 @dataclass(frozen=True)
 class _Candidate:
-    smoother: Smoother
+    view: View
     summary: Summary
     course: torch.Tensor
     threshold: float
@@ -70,40 +71,44 @@ class _Candidate:
 
 def fit_voxel_path(
     path: VoxelPath,
-    evidence: Evidence,
+    views: Views,
     items: list[Sample],
     groups: np.ndarray,
     seed: int = 0,
     smoothing: Sequence[float] | None = None,
 ) -> VoxelFit:
     """Fit `path` to `items`, whose `groups` inner folds keep whole. `smoothing` lists widths to try, in millimetres."""
+    evidence, layout, labels = views.unsmoothed, views.store.layout, labels_of(items)
     if evidence.samples.timing["whole_events"]:
         raise InputError("the voxel path needs windows of one length. With paper.json, keep `paths` at attention.")
-    layout, random = evidence.store.layout, np.random.default_rng(seed)
-    folds = inner_folds(groups, labels_of(items), random)
-    summary = summarise(evidence, items, folds, random)
-    is_large = layout.n_voxels > CHEAP_VOXELS
+    folds, is_large = inner_folds(groups, labels, np.random.default_rng(seed)), layout.n_voxels > CHEAP_VOXELS
+    subjects = [sample.subject for sample in items]
+    # Narrow kernels cost the most, and fine patterns seldom carry over to other subjects.
+    may_stop = smoothing is None and is_large and len(set(zip(subjects, folds, strict=True))) == len(set(subjects))
     if smoothing is None:
         smoothing = [float(width * layout.grid.voxel_size.min()) for width in WIDTHS_IN_VOXELS[is_large]]
-    # Narrow kernels cost the most. Across subjects, once a wide one works and a narrower is worse, the rest are too.
-    may_stop = is_large and len({sample.subject for sample in items}) > 1
     best: _Candidate | None = None
     for fwhm in sorted(smoothing, reverse=True):
-        candidates = _candidates(evidence, items, folds, summary, Smoother(layout, fwhm))
-        candidate = min(candidates, key=lambda candidate: candidate.losses.mean().item())
-        if best is None or candidate.losses.mean() < best.losses.mean():
-            best = candidate
-        elif may_stop and beats_guessing(best.logits, torch.from_numpy(labels_of(items))):
-            break
+        candidate = min(_candidates(views[fwhm], items, folds, seed), key=_mean_loss)
+        wider, best = best, min(best or candidate, candidate, key=_mean_loss)
+        if may_stop and wider and beats_guessing(best.logits, torch.from_numpy(labels)):  # noqa: SIM102
+            if not clearly_lower(candidate.losses, wider.losses, margin=LEAST_GAIN * _mean_loss(wider)):
+                break
     assert best is not None
-    everyone = list(range(len(summary.counts)))
-    weights, offset = _Discriminant(best.summary, everyone, best.smoother).collapsed(best.course, best.threshold)
-    path.weights.copy_(layout.unpack(best.scale * weights))
+    final = _Discriminant(best.view, best.summary, list(range(len(best.summary.counts))))
+    weights, offset = final.collapsed(best.course, [best.threshold])
+    path.weights.copy_(layout.unpack(best.scale * best.view.smoother.transposed(weights)))
     path.bias.copy_(best.bias - best.scale * offset)
     course = _typical_response(evidence.samples) if evidence.estimates else evidence.averaging @ best.course
     path.frame_weights.copy_(course)
-    patterns = smoothed_volumes(layout, best.course @ summary.means(everyone)[0], best.smoother.fwhm)
-    return VoxelFit(best.smoother.fwhm, best.threshold, best.logits, patterns)
+    return VoxelFit(best.view.smoother.fwhm, best.threshold, best.logits, best.course)
+
+
+def class_patterns(views: Views, items: list[Sample], fitted: VoxelFit) -> torch.Tensor:
+    """Each class's mean less the mean of all, as volumes at full resolution, weighted and smoothed as in the fit."""
+    evidence = views.unsmoothed
+    summary = summarise(evidence, items, np.zeros(len(items)), evidence.averaging @ fitted.course[:, None], 0, 0)
+    return smoothed_volumes(views.store.layout, summary.means([0])[0][:, 0], fitted.fwhm)
 
 
 def inner_folds(groups: np.ndarray, labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -115,20 +120,28 @@ def inner_folds(groups: np.ndarray, labels: np.ndarray, random: np.random.Genera
     return np.array([fold_of[name] for name in groups.tolist()])
 
 
-def _candidates(
-    evidence: Evidence, items: list[Sample], folds: np.ndarray, unsmoothed: Summary, smoother: Smoother
-) -> Iterator[_Candidate]:
-    summary = unsmoothed.smoothed(smoother)
+def _mean_loss(candidate: _Candidate) -> float:
+    return candidate.losses.mean().item()
+
+
+def _candidates(view: View, items: list[Sample], folds: np.ndarray, seed: int) -> Iterator[_Candidate]:
+    evidence = view.evidence
+    summary = summarise(evidence, items, folds, evidence.averaging, view.noise_frames, seed)
     everyone, labels = range(len(summary.counts)), torch.from_numpy(labels_of(items))
-    fits = [_Discriminant(summary, [other for other in everyone if other != fold], smoother) for fold in everyone]
+
+    def without(fold: int) -> _Discriminant:
+        return _Discriminant(view, summary, [other for other in everyone if other != fold])
+
+    def score(fold: int) -> torch.Tensor:
+        weights, offsets = fits[fold].collapsed(course, THRESHOLDS)
+        held_out = [items[at] for at in np.flatnonzero(folds == fold)]
+        return evidence.scores(held_out, weights, evidence.averaging @ course) - offsets
+
+    with side_by_side(without, everyone) as made:
+        fits = list(made)
     course = _time_course(summary, fits)
-    scores = torch.empty(len(items), len(THRESHOLDS) * summary.counts.shape[1])
-    for fold, fit in enumerate(fits):
-        weights, offsets = map(torch.cat, zip(*(fit.collapsed(course, level) for level in THRESHOLDS), strict=True))
-        held_out = np.flatnonzero(folds == fold)
-        scores[held_out] = (
-            evidence.scores([items[at] for at in held_out], weights, evidence.averaging @ course) - offsets
-        )
+    with side_by_side(score, everyone) as parts:
+        scores = torch.cat(list(parts))[folds.argsort(kind="stable").argsort()]
     counts = summary.counts.sum(dim=0)
     prior, members = torch.log((counts + 1e-3) / len(items)), functional.one_hot(labels, len(counts))
     for threshold, own in zip(THRESHOLDS, scores.chunk(len(THRESHOLDS), dim=1), strict=True):
@@ -137,7 +150,7 @@ def _candidates(
         scale = fit_scale(own - midpoint, prior, labels)
         logits = scale * (own - midpoint) + prior
         bias = prior - scale * midpoint
-        yield _Candidate(smoother, summary, course, threshold, scale, bias, logits, log_losses(logits, labels))
+        yield _Candidate(view, summary, course, threshold, scale, bias, logits, log_losses(logits, labels))
 
 
 def _time_course(summary: Summary, fits: list[_Discriminant]) -> torch.Tensor:

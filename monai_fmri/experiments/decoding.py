@@ -1,5 +1,6 @@
 """Train and cross-validate a decoder."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from monai_fmri.cohorts.samples import Sample, Samples
 from monai_fmri.cohorts.splits import Groups, Split, listed_split, make_splits
 from monai_fmri.cohorts.tables import write_table
 from monai_fmri.data.store import Store
+from monai_fmri.engines.views import Views
 from monai_fmri.errors import InputError
 from monai_fmri.evaluation.predictions import Predictions, decoding_metrics
 from monai_fmri.experiments import outputs, within_subject
@@ -64,7 +66,7 @@ def cross_validate(wiring: Wiring) -> Path:
         run_fits(
             wiring,
             {split.name: {"split": split} for split in splits},
-            fit_decoder,
+            partial(fit_decoder, Views(samples, wiring["store"], wiring["cache_dir"])),
             lambda done: _conclude(wiring, done),
         )
     return folder

@@ -5,18 +5,17 @@ from typing import Any
 import torch
 
 from monai_fmri.cohorts.samples import by_run, labels_of
-from monai_fmri.cohorts.windows import is_rapid
 from monai_fmri.data import team
 from monai_fmri.data.datasets import SampleDataset
 from monai_fmri.data.store import NoiseStore
 from monai_fmri.engines.calibration import beats_guessing, blend_weight
-from monai_fmri.engines.evidence import Evidence
 from monai_fmri.engines.predictor import Predictor
 from monai_fmri.engines.stages import Stage
-from monai_fmri.engines.voxel_fit import fit_voxel_path
+from monai_fmri.engines.views import Views
+from monai_fmri.engines.voxel_fit import class_patterns, fit_voxel_path
 from monai_fmri.engines.warm_start import warm_start
 from monai_fmri.errors import InputError
-from monai_fmri.experiments.fits import Result, train_stage
+from monai_fmri.experiments.fits import Result, final_split, train_stage
 from monai_fmri.experiments.models import load_whole, save_model
 from monai_fmri.experiments.wiring import Wiring
 from monai_fmri.explain.decoding import explain_fit
@@ -25,25 +24,27 @@ from monai_fmri.networks.encoders import CompactEncoder
 from monai_fmri.networks.layers import Rescale
 
 
-def fit_decoder(wiring: Wiring) -> Result | None:
+def fit_decoder(views: Views, wiring: Wiring) -> Result | None:
     wiring, histories = _train_attention_path(wiring.keeping("fit"))
     fit, network, samples, store = (wiring[id] for id in ("fit", "network", "samples", "store"))
     result: Result = {"histories": histories, "choices": {}, "probabilities": {}}
     attention = voxel = on_validation = None
     if network.attention is not None:
         evaluator = wiring["validate::evaluator"]
-        on_validation = evaluator.predict()
+        on_validation = None if network.voxel is None else evaluator.predict()
         attention = evaluator.predict(data=fit.test) if fit.test else None
         if fit.test and samples.timing["whole_events"]:
             result["probabilities"]["noise_input"] = _logits_on_noise(wiring).softmax(1)
     if not team.is_lead():
         return None
-    evidence = Evidence(samples, store, is_rapid(samples))
+    evidence = views.unsmoothed
     if network.voxel is not None:
         known = fit.train + fit.validation
         groups = wiring["groups"].of(known)
-        fitted = fit_voxel_path(network.voxel, evidence, known, groups, fit.seed("voxel"), wiring["smoothing"])
-        voxel, result["patterns"] = evidence.logits(network.voxel, fit.test), fitted.patterns
+        fitted = fit_voxel_path(network.voxel, views, known, groups, fit.seed("voxel"), wiring["smoothing"])
+        voxel = evidence.logits(network.voxel, fit.test)
+        if wiring["explain"] and wiring["split"] == final_split(wiring["splits"]):
+            result["patterns"] = class_patterns(views, known, fitted)
         result["choices"] = {"Smoothing (mm)": fitted.fwhm, "Shrinkage threshold": fitted.threshold}
         if on_validation is not None:
             labels, first = torch.from_numpy(labels_of(known)), len(fit.train)

@@ -1,8 +1,10 @@
 """The two entry points of every bundle config: `check_settings` in "initialize", and `run` in "run"."""
 
+import gc
 import inspect
 import json
 import re
+import sys
 from collections.abc import Callable
 from copy import deepcopy
 from difflib import get_close_matches
@@ -38,6 +40,8 @@ def check_settings() -> None:
     """Refuse settings that do not exist or hold the wrong kind of value."""
     workflow = running_workflow()
     config = workflow.parser.get()
+    if getattr(sys.modules["__main__"], "__package__", None) == "monai.bundle":
+        gc.freeze()  # Else collections, and the exit, walk all that PyTorch and MONAI imported: over a second.
     with exit_on_user_error():
         if frame := _calling_frame(lambda frame: frame.f_code is create_workflow.__code__):
             # MONAI drops None, and has by now rewritten any # in a value; these are the settings as given.

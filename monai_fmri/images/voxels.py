@@ -14,7 +14,7 @@ from monai_fmri.files import write_bytes
 from monai_fmri.images.grids import Grid, resample_mask
 from monai_fmri.images.headers import SIMULATED, Header, data_file, frame_count, grid_of, open_image
 
-CHUNK_BYTES = 2**24
+CHUNK_BYTES = 2**22
 
 
 def _chunks(image: Any) -> Iterator[np.ndarray]:
