@@ -12,10 +12,12 @@ from monai_fmri.data.smoothed_runs import SmoothedRuns
 from monai_fmri.data.smoothing import Smoother
 from monai_fmri.data.store import Store
 from monai_fmri.engines.evidence import Evidence
-from monai_fmri.engines.noise_model import NoiseModel
-from monai_fmri.engines.smooth_noise import Fields, SmoothNoise
+from monai_fmri.engines.fields import Fields
+from monai_fmri.engines.noise_model import NoiseModel, unsmoothed_noise
+from monai_fmri.engines.smooth_noise import smooth_noise
 
 NOISE_VALUES = 2**25
+SMOOTHED_NOISE_VALUES = 2**21
 NOISE_FRAMES = (640, 2048)
 
 
@@ -29,13 +31,11 @@ class View:
 
     @property
     def noise_frames(self) -> int:
-        """How many to sample. The smooth model's time grows with their square."""
-        return (
-            NOISE_FRAMES[0] if self.fields else int(np.clip(NOISE_VALUES // self.evidence.runs.n_voxels, *NOISE_FRAMES))
-        )
+        values = SMOOTHED_NOISE_VALUES if self.fields else NOISE_VALUES
+        return int(np.clip(values // self.smoother.n_voxels, *NOISE_FRAMES))
 
-    def noise_model(self, residuals: torch.Tensor, folds: torch.Tensor) -> NoiseModel | SmoothNoise:
-        return SmoothNoise(residuals, folds, self.fields) if self.fields else NoiseModel(residuals)
+    def noise_model(self, residuals: torch.Tensor, folds: torch.Tensor) -> NoiseModel:
+        return smooth_noise(residuals, folds, self.fields) if self.fields else unsmoothed_noise(residuals)
 
 
 class Views:

@@ -24,7 +24,7 @@ from monai_fmri.networks.band import VoxelPath
 # On a large grid the narrowest kernel would cost as much as the others together.
 WIDTHS_IN_VOXELS = {False: (4.0, 2.5, 1.5, 0.0), True: (4.0, 2.5, 0.0)}
 CHEAP_VOXELS = 20_000
-THRESHOLDS = (0.0, 3.0, 8.0)
+THRESHOLDS = (0.0, 2.0, 5.0)
 INNER_FOLDS = 4
 LEAST_GAIN = 0.1
 
@@ -49,11 +49,13 @@ class _Discriminant:
 
     def collapsed(self, course: torch.Tensor, thresholds: Sequence[float]) -> tuple[torch.Tensor, torch.Tensor]:
         """Weights `(thresholds × classes, voxels)`, and their scores for the grand mean."""
-        contrasts = course @ self.contrasts
-        strength = (self.counts @ (contrasts * (course @ self.whitened))).abs().clamp_min(1e-30)
+        contrasts, whitened = course @ self.contrasts, course @ self.whitened
+        own_part = contrasts - self.noise.explained(whitened)
+        strength = (self.counts @ (own_part * whitened)).abs().clamp_min(1e-30)
         # A focal response leaves most voxels with noise alone, so the median voxel shows the noise level.
-        kept = (1 - torch.tensor(thresholds)[:, None] * strength.median() / strength).clamp_min(0)
-        weights = self.noise.whiten(kept[:, None] * contrasts).flatten(0, 1)
+        level = strength.median() / strength
+        kept = [(1 - threshold * level).clamp_min(0) * own_part if threshold else contrasts for threshold in thresholds]
+        weights = self.noise.whiten(torch.cat(kept))
         return weights, weights @ (course @ self.grand)
 
 

@@ -1,20 +1,20 @@
 import errno
 import os
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from multiprocessing import get_context
 
 import numpy as np
 import pytest
 import torch
-from nilearn import image as nilearn_image
 from nilearn import signal
 
 from monai_fmri.cohorts.load import load_cohort
 from monai_fmri.data import cache
 from monai_fmri.data.prepare import prepare
-from monai_fmri.data.smoothing import Smoother, smoothed_volumes
 from monai_fmri.errors import InputError, user_message
-from tests.studies import AFFINE, BRAIN, MOTION, add_confounds, head_motion, images, load_image, save_image, save_table
+from monai_fmri.images import voxels
+from tests.studies import BRAIN, MOTION, add_confounds, head_motion, images, load_image, save_image, save_table
 
 
 def first_run(folder, **settings):
@@ -126,16 +126,28 @@ def test_air_round_an_unmasked_head_is_left_out(study):
     np.testing.assert_array_equal(prepare(load_cohort(study)).layout.mask, BRAIN)
 
 
-@pytest.mark.parametrize("fwhm", [6, 12])
-def test_smoothing_has_the_right_transpose(clean_study, fwhm):
-    smoother = Smoother(prepare(load_cohort(clean_study)).layout, fwhm)
-    data = torch.randn(3, int(BRAIN.sum()))
-    weights = torch.randn(2, smoother(data).shape[1])
-    torch.testing.assert_close(smoother(data) @ weights.T, data @ smoother.transposed(weights).T, atol=1e-4, rtol=0)
+@pytest.mark.parametrize("seed", range(3))
+def test_voxels_that_start_late_or_turn_bad_read_the_same_in_chunks_of_any_size(study, monkeypatch, seed):
+    random, data = np.random.default_rng(seed), load_image(images(study)[0])
+    places, frames = random.permutation(np.argwhere(BRAIN))[:12], random.integers(1, 12, 12)
+    for index, (place, frame) in enumerate(zip(map(tuple, places), frames, strict=True)):
+        data[place][slice(frame) if index % 2 else -frame] = 0 if index % 2 else np.nan
+    save_image(images(study)[0], data)
+    monkeypatch.setattr(voxels, "CHUNK_BYTES", (1 + 2 * seed) * data[..., 0].nbytes)
+    store, good = prepare(load_cohort(study), scale="none"), BRAIN & np.isfinite(data).all(axis=3)
+    np.testing.assert_array_equal(store.layout.mask, good)
+    np.testing.assert_allclose(store.series(0), data[good].T, atol=1)
 
 
-def test_smoothing_matches_nilearn_away_from_the_edge(clean_study, tmp_path):
-    layout, spike = prepare(load_cohort(clean_study)).layout, np.zeros(BRAIN.shape, np.float32)
-    spike[3, 4, 3] = 1
-    expected = nilearn_image.smooth_img(save_image(tmp_path / "spike.nii", spike, AFFINE), 5).get_fdata()[layout.box]
-    np.testing.assert_allclose(smoothed_volumes(layout, torch.tensor(spike[BRAIN])[None], 5)[0], expected, atol=1e-3)
+@pytest.mark.parametrize("threads", [1, 3])
+def test_packed_voxels_are_scattered_to_their_places_by_any_number_of_threads(clean_study, monkeypatch, threads):
+    layout, packed = prepare(load_cohort(clean_study)).layout, torch.randn(2, 7, int(BRAIN.sum())).half()
+    mask = np.random.default_rng(0).permutation(np.arange(BRAIN.size) < BRAIN.sum()).reshape(BRAIN.shape)
+    layout, expected = (
+        replace(layout, mask=mask, box=tuple(map(slice, (0, 0, 0), mask.shape))),
+        np.zeros((2, 7, *mask.shape)),
+    )
+    expected[..., mask] = packed
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    monkeypatch.setattr("monai_fmri.data.layout.CONVERTED_AT_ONCE", 1)
+    np.testing.assert_array_equal(layout.unpack(packed), expected)

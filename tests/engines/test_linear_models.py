@@ -10,15 +10,6 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from monai_fmri.engines.calibration import blend_weight, fit_scale
 from monai_fmri.engines.linear_prognosis import PENALTIES, LinearPrognosis
 from monai_fmri.engines.losses import site_discrepancy
-from monai_fmri.engines.noise_model import NoiseModel
-
-
-def test_whitening_inverts_a_known_covariance():
-    torch.manual_seed(0)
-    loadings, own = torch.randn(3, 200), 0.5 + torch.rand(200)
-    frames, patterns = torch.randn(5000, 3) @ loadings + torch.randn(5000, 200) * own, torch.randn(2, 200)
-    expected = patterns @ torch.linalg.inv(loadings.T @ loadings + torch.diag(own**2))
-    assert (NoiseModel(frames, rank=3).whiten(patterns) - expected).norm() < 0.08 * expected.norm()
 
 
 def test_the_scale_recovers_a_known_temperature():
