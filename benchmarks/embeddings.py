@@ -14,7 +14,7 @@ from monai_fmri.data.datasets import SampleDataset, StepSampler, training_loader
 from monai_fmri.engines.hardware import choose_hardware
 from monai_fmri.engines.losses import ClassLoss
 from monai_fmri.engines.predictor import Predictor
-from monai_fmri.engines.stages import attention_stage
+from monai_fmri.engines.stages import attention_stage, prediction_stage
 from monai_fmri.engines.trainer import Trainer
 from monai_fmri.files import read_json, resource
 from monai_fmri.networks.band import AttentionPath
@@ -57,7 +57,9 @@ def sliding_inference(side, scratch):
 
     def work():
         shutil.rmtree(scratch / "sliding", ignore_errors=True)
-        stage = attention_stage(path, store, items, hardware, scratch / "sliding", 7, [Compose()], side == "ours")
+        stage = prediction_stage(
+            path, store, items, hardware, scratch / "sliding" if side == "ours" else None, Compose()
+        )
         Predictor(hardware, SampleDataset(items, stage.source), 8, stage.module, stage.prepare_batch).predict()
 
     return {"seconds": seconds(work, 2, 0)}

@@ -36,6 +36,12 @@ def cache_folder(cache_dir: str | Path | None) -> Path:
     return Path(cache_dir or home).expanduser()
 
 
+def mapped(path: Path, dtype: type) -> np.ndarray:
+    """Map a file anew for each read, so that neither memory nor open files grow with the cohort."""
+    with path.open("rb", buffering=0) as file:
+        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), dtype)
+
+
 def spilled(parts: Iterable[np.ndarray], cache_dir: str | Path | None) -> np.ndarray:
     """`parts` joined along their first axis, in a nameless file in the cache, so that memory stays flat."""
     folder = cache_folder(cache_dir)
@@ -63,10 +69,7 @@ class PreparedRun:
         return unpack_mask(self.read("mask")[0], grid)
 
     def series(self) -> np.ndarray:
-        """Mapped anew for each read, so that neither memory nor open files grow with the cohort."""
-        with self.path.open("rb", buffering=0) as file:
-            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-        return np.frombuffer(mapped, np.float16).reshape(self.n_frames, -1)
+        return mapped(self.path, np.float16).reshape(self.n_frames, -1)
 
     def is_whole(self) -> bool:
         try:

@@ -13,11 +13,11 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 from monai_fmri.cohorts.samples import Sample, positions_by
 from monai_fmri.data import team
 from monai_fmri.data.layout import Layout
-from monai_fmri.data.store import FrameSource
+from monai_fmri.data.store import FrameSource, Store
 
 
 class SampleDataset(Dataset):
-    """Items `{"image", "label", "index"}`; `image` is packed, `(frames, voxels)`, unless `dense` gives a layout.
+    """Items `{"image", "label", "index"}`; a store's `image` is packed, `(frames, voxels)`, unless `dense` is a layout.
 
     `subject_facts` adds an entry for each of its keys, looked up by subject; it may replace `label`.
     """
@@ -47,7 +47,7 @@ class SampleDataset(Dataset):
         sample = self.data[index]
         image = self.source.frames(sample.run, sample.frames)
         item = {
-            "image": self.dense.unpack(image) if self.dense else image,
+            "image": self.dense.unpack(image) if self.dense and isinstance(self.source, Store) else image,
             "label": sample.label,
             "index": index,
         }

@@ -11,6 +11,7 @@ from torch import nn
 
 from monai_fmri.cohorts.samples import Sample, by_run
 from monai_fmri.data import team
+from monai_fmri.data.cache import mapped
 from monai_fmri.data.datasets import PrepareBatch
 from monai_fmri.data.layout import Layout
 from monai_fmri.data.store import FrameSource, Store
@@ -18,6 +19,7 @@ from monai_fmri.engines.hardware import Hardware
 from monai_fmri.errors import InputError
 from monai_fmri.files import atomic_writer
 from monai_fmri.networks.band import AttentionPath, FrameSupervision
+from monai_fmri.networks.encoders import CompactEncoder
 from monai_fmri.transforms import LoopFramesd, RandTemporalWindowd, TemporalWindowd
 
 VOXELS_AT_ONCE = 2**22
@@ -26,7 +28,7 @@ FRAME_PICKERS = (LoopFramesd, RandTemporalWindowd, TemporalWindowd)
 
 @torch.no_grad()
 def embed_frames(encoder: nn.Module, store: Store, run: int, frames: np.ndarray, hardware: Hardware) -> torch.Tensor:
-    """`(frames, embedding_size)`, leaving batch-norm statistics as they are."""
+    """The encoder's output for each of `frames`, leaving batch-norm statistics as they are."""
     hardware.place(encoder).eval()
     step = max(1, VOXELS_AT_ONCE // store.layout.box_mask.size)
     packed = (store.frames(run, frames[start : start + step]) for start in range(0, len(frames), step))
@@ -34,12 +36,18 @@ def embed_frames(encoder: nn.Module, store: Store, run: int, frames: np.ndarray,
 
 
 class Embeddings:
-    """Each frame that a sample uses, embedded once and kept on disk."""
+    """Each frame that a sample uses, put through `encoder` once and kept on disk. The result has this `shape`."""
 
     def __init__(
-        self, encoder: nn.Module, store: Store, samples: Sequence[Sample], hardware: Hardware, folder: Path
+        self,
+        encoder: nn.Module,
+        store: Store,
+        samples: Sequence[Sample],
+        hardware: Hardware,
+        folder: Path,
+        shape: Sequence[int] = (-1,),
     ) -> None:
-        self.folder, self.rows = folder, {}
+        self.folder, self.shape, self.rows = folder, shape, {}
         for run, positions in by_run(samples).items():
             self.rows[run] = np.unique(np.concatenate([samples[position].frames for position in positions]))
         for run in team.share(sorted(self.rows)):
@@ -53,7 +61,7 @@ class Embeddings:
         return self.folder / f"{run}.f32"
 
     def frames(self, run: int, frames: np.ndarray) -> torch.Tensor:
-        stored = np.fromfile(self._path(run), np.float32).reshape(len(self.rows[run]), -1)
+        stored = mapped(self._path(run), np.float32).reshape(len(self.rows[run]), *self.shape)
         return torch.from_numpy(stored[np.searchsorted(self.rows[run], frames)])
 
 
@@ -86,7 +94,7 @@ def attention_stage(
     frozen: bool = False,
     frame_loss: bool = False,
 ) -> Stage:
-    """With the encoder `frozen`, overlapping windows and later epochs share each frame's embedding."""
+    """Overlapping windows and later epochs share what is not trained: a `frozen` encoder's work, or the coarsening."""
     if frozen:
         if not can_embed_once(path, transforms):
             raise InputError(
@@ -95,9 +103,14 @@ def attention_stage(
         assert isinstance(path, AttentionPath)
         embeddings = Embeddings(path.encoder, store, samples, hardware, folder / "embeddings")
         return Stage(hardware.place(path.temporal), embeddings, None)
+    module = path
     if frame_loss and isinstance(path, AttentionPath):
-        path = FrameSupervision(path, path.encoder.embedding_size, n_classes)  # type: ignore[arg-type]
-    return Stage(hardware.place(path), store, store.layout)
+        module = FrameSupervision(path, path.encoder.embedding_size, n_classes)  # type: ignore[arg-type]
+    if can_embed_once(path, transforms) and type(path.encoder) is CompactEncoder and path.encoder.coarsen.step > 1:
+        coarsen = path.encoder.coarsen
+        coarse = Embeddings(coarsen, store, samples, hardware, folder / "coarse", coarsen.shape)
+        return Stage(hardware.place(module), coarse, None)
+    return Stage(hardware.place(module), store, store.layout)
 
 
 def prediction_stage(
@@ -108,5 +121,6 @@ def prediction_stage(
     output_dir: Path | None,
     transform: Compose,
 ) -> Stage:
-    frozen = output_dir is not None and can_embed_once(path, [transform])
-    return attention_stage(path, store, samples, hardware, Path(output_dir or "") / "fits", 0, [transform], frozen)
+    if output_dir is None or not can_embed_once(path, [transform]):
+        return Stage(hardware.place(path), store, store.layout)
+    return attention_stage(path, store, samples, hardware, Path(output_dir) / "fits", 0, [transform], frozen=True)

@@ -65,7 +65,7 @@ class Coarsen(nn.Module):
             self.register_buffer(f"along_{axis}", cells / cells.sum(dim=0))
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        if self.step == 1:
+        if self.step == 1 or list(images.shape[2:]) == self.shape:  # Training coarsens each frame only once.
             return images
         slabs = (self.along_x.T @ images.flatten(3)).unflatten(3, images.shape[3:])
         return self.along_y.T @ (slabs @ self.along_z)
