@@ -21,15 +21,15 @@ from monai_fmri.experiments.wiring import Wiring
 from monai_fmri.files import read_json
 
 
-def whole_brain_study(folder):
+def whole_brain_study(scratch, effect=1.0, seed=0):
     """24 subjects at 3 mm, with a response weak enough to leave errors to compare."""
-    return simulate_blocks(folder, subjects=24, voxel_size=3, effect=1.0)
+    return simulate_blocks(scratch / "whole_brain", subjects=24, voxel_size=3, effect=effect, seed=seed)
 
 
 def files_to_scores(side, scratch):
     study, out = scratch / "whole_brain", scratch / side
     if side == "setup":
-        whole_brain_study(study)
+        whole_brain_study(scratch)
         return None
     out.mkdir()
     ours = bundle_command(

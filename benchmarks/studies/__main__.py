@@ -6,10 +6,12 @@ from benchmarks.studies import accuracy, error_rates, feeding, resources, restar
 
 STUDIES = {
     "haxby": accuracy.haxby,
+    "errors": accuracy.errors,
     "transfer": accuracy.transfer,
     "prognosis_null": lambda: error_rates.over_cohorts(error_rates.prognosis_null, 80),
     "decoding_coverage": lambda: error_rates.over_cohorts(error_rates.decoding_cohort, 30),
     "commands": resources.commands,
+    "overlays": resources.overlays,
     "feeding": feeding.feeding,
     "listing": resources.listing,
     "memory": resources.memory,
@@ -20,7 +22,7 @@ STUDIES = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.studies")
     parser.add_argument("name", choices=STUDIES)
-    parser.add_argument("arguments", nargs="*", help="haxby: the data folder")
+    parser.add_argument("arguments", nargs="*", help="haxby: the data folder; commands: small or large")
     options = parser.parse_args()
     logging.disable(logging.INFO)
     print(json.dumps(STUDIES[options.name](*options.arguments), indent=2))

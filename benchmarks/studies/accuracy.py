@@ -2,7 +2,9 @@
 
 import tempfile
 import time
+from pathlib import Path
 
+from benchmarks.linear import files_to_scores, whole_brain_study
 from monai_fmri import api
 from monai_fmri.cohorts.simulation.blocks import simulate_blocks
 
@@ -15,6 +17,16 @@ def haxby(folder):
             metrics = api.run("band", dataset_dir=folder, folds=4, seed=seed, output_dir=out).metrics
         paths = {path: metrics["baselines"][path]["accuracy"] for path in ("attention_path", "voxel_path")}
         results[seed] = {"accuracy": metrics["accuracy"], **paths, "seconds": round(time.perf_counter() - start)}
+    return results
+
+
+def errors():
+    """`files_to_scores` on other simulated cohorts, from a weaker effect to the simulator's default."""
+    results = {}
+    for seed, effect in enumerate((0.7, 1.4, 2.0), 11):
+        with tempfile.TemporaryDirectory() as scratch:
+            whole_brain_study(Path(scratch), effect, seed)
+            results[effect] = {side: files_to_scores(side, Path(scratch)) for side in ("ours", "peer")}
     return results
 
 

@@ -8,15 +8,20 @@ from benchmarks.commands import bundle_command, timed
 from monai_fmri.cohorts.simulation.axcpt import simulate_axcpt
 from monai_fmri.cohorts.simulation.blocks import simulate_blocks
 
+SIZES = {
+    "small": {"blocks": {"subjects": 20}, "axcpt": {"subjects": 40}},
+    "large": {"blocks": {"subjects": 32, "runs": 1, "voxel_size": 2.5}, "axcpt": {"subjects": 40, "voxel_size": 3.5}},
+}
 
-def commands():
-    """Each with its defaults, on the simulated default cohorts, from an empty cache."""
+
+def commands(size="small"):
+    """Each with its defaults. Training, and evaluation on as many new subjects, start from an empty cache."""
     results = {}
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
 
-        def tool(*arguments):
-            results[f"monai-fmri {arguments[0]}"] = timed([sys.executable, "-m", "monai_fmri", *arguments])
+        def tool(*arguments, name=""):
+            results[f"monai-fmri {arguments[0]}{name}"] = timed([sys.executable, "-m", "monai_fmri", *arguments])
 
         def bundle(name, config, **settings):
             folders = {"output_dir": root / f"{name}-{config}", "cache_dir": root}
@@ -24,15 +29,39 @@ def commands():
 
         tool("--help")
         tool("bundles", root / "bundles")
-        tool("simulate", root / "new_axcpt", "--design", "axcpt", "--seed", "9")
-        tool("simulate", root / "new_band", "--seed", "9")
-        tool("datalist", root / "new_band")
-        for name in ("band", "axcpt"):
-            bundle(name, "train")
+        for name, design, target in (("band", "blocks", {}), ("axcpt", "axcpt", {"target": "responder"})):
+            options = [part for key, value in SIZES[size][design].items() for part in (f"--{key}", value)]
+            for seed, cohort in enumerate(("old", "new"), 8):
+                tool("simulate", root / cohort / name, "--design", design, "--seed", seed, *options, name=f" {design}")
+            bundle(name, "train", dataset_dir=root / "old" / name, **target)
             for config in ("evaluate", "inference"):
-                bundle(name, config, model_dir=root / f"{name}-train", dataset_dir=root / f"new_{name}")
-        bundle("band_transfer", "train", model_dir=root / "band-train")
+                bundle(name, config, model_dir=root / f"{name}-train", dataset_dir=root / "new" / name)
+        bundle("band_transfer", "train", model_dir=root / "band-train", dataset_dir=root / "new/band")
+        for config in ("evaluate", "inference"):
+            bundle("band_transfer", config, model_dir=root / "band_transfer-train", dataset_dir=root / "new/band")
+        tool("datalist", root / "new/band")
         tool("export", root / "band-train", root / "entry")
+    return results
+
+
+def overlays():
+    """One epoch of each bundle's `paper.json`, and `multi_gpu_train.json` with two processes, with no data given."""
+    results = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        root, brief = Path(scratch), {"epochs": 1, "cache_dir": scratch}
+        for overlay in ("paper", "multi_gpu_train"):
+            own = {
+                "band": {},
+                "band_transfer": {"model_dir": root / overlay / "band"},
+                "axcpt": {"ensemble_epochs": 1, "repeats": 1},
+            }
+            for name, settings in own.items():
+                command = bundle_command(
+                    name, f"train {overlay}", output_dir=root / overlay / name, **brief, **settings
+                )
+                if overlay != "paper":
+                    command[1:1] = ["-m", "torch.distributed.run", "--nproc_per_node", "2"]
+                results[f"{name}/{overlay}.json"] = timed(command)
     return results
 
 

@@ -11,6 +11,7 @@ from monai_fmri.cohorts.samples import Sample, by_subject
 from monai_fmri.data import team
 from monai_fmri.data.store import Store
 from monai_fmri.engines.calibration import blend_weight, fit_scale
+from monai_fmri.engines.coarse_trials import coarsened
 from monai_fmri.engines.linear_prognosis import LinearPrognosis
 from monai_fmri.engines.subject_inputs import as_logits, embedded_bags, ensemble_logits, outcome_probabilities
 from monai_fmri.errors import InputError
@@ -95,6 +96,8 @@ def _train_trial_network(
 ) -> Any:
     name = f"type-{kind + 1}_{scheme}"
     stage = wiring.derive({"trial_type": kind, "stage_name": name}, trial_network=network)
+    datasets = ("train::dataset", "validate::dataset")
+    stage = stage.derive(None, **{id: coarsened(stage[id], network, stage["cache_dir"]) for id in datasets})
     torch.manual_seed(wiring["fit"].seed(f"weights/{name}"))
     model = stage["trial_model"]
     if scheme != "scratch":
