@@ -64,24 +64,28 @@ class Store:
 
     def statistics(self, run: int) -> tuple[np.ndarray, np.ndarray]:
         """Packed mean and deviation of the run's intensities."""
-        columns, packed = self.columns(run), np.zeros((2, self.layout.n_voxels), np.float32)
+        return self._statistics(run, self.columns(run))
+
+    def _statistics(self, run: int, columns: Columns) -> tuple[np.ndarray, np.ndarray]:
+        packed = np.zeros((2, self.n_voxels), np.float32)
         for row, stored in zip(packed, self.runs[run].read("mean", "deviation"), strict=True):
             row[columns.present] = stored[columns.kept]
         return packed[0], packed[1]
 
     def columns(self, run: int) -> Columns:
-        if run in self._columns:
-            return self._columns[run]
-        if len(self._columns) * 10 * self.layout.n_voxels > REMEMBERED_BYTES:
+        """Threads share what is remembered, so it enters only once it is complete."""
+        if columns := self._columns.get(run):
+            return columns
+        if len(self._columns) * 10 * self.n_voxels > REMEMBERED_BYTES:
             self._columns.clear()
         own = self.runs[run].mask(self.layout.grid)
-        columns = self._columns[run] = Columns(self.layout.mask[own], own[self.layout.mask], None, None)
+        columns = Columns(self.layout.mask[own], own[self.layout.mask], None, None)
         if self.strategy.scale != "zscore":
-            mean, deviation = self.statistics(run)
+            mean, deviation = self._statistics(run, columns)
             is_raw = self.strategy.scale == "none"
             gain = torch.from_numpy(deviation if is_raw else percent_gain(mean, deviation))
-            offset = torch.from_numpy(mean) if is_raw else None
-            columns = self._columns[run] = Columns(columns.kept, columns.present, gain, offset)
+            columns = Columns(columns.kept, columns.present, gain, torch.from_numpy(mean) if is_raw else None)
+        self._columns[run] = columns
         return columns
 
     def frames(self, run: int, frames: np.ndarray) -> torch.Tensor:

@@ -14,6 +14,7 @@ from monai_fmri.data import cache
 from monai_fmri.data.prepare import prepare
 from monai_fmri.errors import InputError, user_message
 from monai_fmri.images import voxels
+from monai_fmri.images.cleaning import percent_gain
 from tests.studies import BRAIN, MOTION, add_confounds, head_motion, images, load_image, save_image, save_table
 
 
@@ -151,3 +152,16 @@ def test_packed_voxels_are_scattered_to_their_places_by_any_number_of_threads(cl
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     monkeypatch.setattr("monai_fmri.data.layout.CONVERTED_AT_ONCE", 1)
     np.testing.assert_array_equal(layout.unpack(packed), expected)
+
+
+def test_a_run_read_while_another_thread_is_opening_it_is_still_scaled(clean_study, monkeypatch):
+    expected, store = first_run(clean_study, scale="percent"), prepare(load_cohort(clean_study), scale="percent")
+    store, meanwhile = replace(store, _columns={}), []
+
+    def interrupted(*statistics):
+        monkeypatch.undo()
+        meanwhile.append(store.series(0))
+        return percent_gain(*statistics)
+
+    monkeypatch.setattr("monai_fmri.data.store.percent_gain", interrupted)
+    np.testing.assert_array_equal([store.series(0), *meanwhile], [expected, expected])
