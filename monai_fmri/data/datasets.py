@@ -16,6 +16,12 @@ from monai_fmri.data.layout import Layout
 from monai_fmri.data.store import FrameSource, Store
 
 
+def steps_of(transform: Callable | None) -> Sequence[Callable]:
+    if isinstance(transform, Compose):
+        return transform.transforms
+    return [] if transform is None else [transform]
+
+
 class SampleDataset(Dataset):
     """Items `{"image", "label", "index"}`; a store's `image` is packed, `(frames, voxels)`, unless `dense` is a layout.
 
@@ -54,7 +60,7 @@ class SampleDataset(Dataset):
         item |= {name: of_subject.get(sample.subject, -1) for name, of_subject in self.subject_facts.items()}
         if self.transform is None:
             return item
-        steps = self.transform.transforms if isinstance(self.transform, Compose) else [self.transform]
+        steps = steps_of(self.transform)
         if seed is not None and any(isinstance(step, Randomizable) for step in steps):
             self.transform.set_random_state(seed)  # type: ignore[attr-defined]
         return self.transform(item) if steps else item

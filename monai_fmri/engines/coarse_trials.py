@@ -5,11 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from monai.transforms import Compose
 from torch import nn
 
 from monai_fmri.data.cache import spilled
-from monai_fmri.data.datasets import SampleDataset
+from monai_fmri.data.datasets import SampleDataset, steps_of
 from monai_fmri.data.store import Store
 from monai_fmri.data.threads import side_by_side
 from monai_fmri.networks.trials import TrialNetwork
@@ -36,8 +35,7 @@ def coarsened(dataset: SampleDataset, network: nn.Module, cache_dir: str | Path 
     """A quicker dataset that gives `network` the same result, or else `dataset` itself."""
     if type(dataset) is not SampleDataset:
         return dataset
-    chain, store = dataset.transform, dataset.source
-    is_fixed = isinstance(chain, Compose) and all(type(step) is SigmoidNormalized for step in chain.transforms)
+    store, is_fixed = dataset.source, all(type(step) is SigmoidNormalized for step in steps_of(dataset.transform))
     is_reduced = type(network) is TrialNetwork and network.coarsen.step > 1
     if not (is_fixed and is_reduced and len(dataset) and isinstance(store, Store)):
         return dataset

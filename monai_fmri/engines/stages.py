@@ -12,7 +12,7 @@ from torch import nn
 from monai_fmri.cohorts.samples import Sample, by_run
 from monai_fmri.data import team
 from monai_fmri.data.cache import mapped
-from monai_fmri.data.datasets import PrepareBatch
+from monai_fmri.data.datasets import PrepareBatch, steps_of
 from monai_fmri.data.layout import Layout
 from monai_fmri.data.store import FrameSource, Store
 from monai_fmri.engines.hardware import Hardware
@@ -79,7 +79,7 @@ class Stage:
 
 
 def can_embed_once(path: nn.Module | None, transforms: Sequence[Compose]) -> bool:
-    steps = [step for chain in transforms for step in chain.transforms]
+    steps = [step for chain in transforms for step in steps_of(chain)]
     return isinstance(path, AttentionPath) and all(isinstance(step, FRAME_PICKERS) for step in steps)
 
 

@@ -93,9 +93,9 @@ def fit_voxel_path(
     for fwhm in sorted(smoothing, reverse=True):
         candidate = min(_candidates(views[fwhm], items, folds, seed), key=_mean_loss)
         wider, best = best, min(best or candidate, candidate, key=_mean_loss)
-        if may_stop and wider and beats_guessing(best.logits, torch.from_numpy(labels)):  # noqa: SIM102
-            if not clearly_lower(candidate.losses, wider.losses, margin=LEAST_GAIN * _mean_loss(wider)):
-                break
+        gains = wider is None or clearly_lower(candidate.losses, wider.losses, margin=LEAST_GAIN * _mean_loss(wider))
+        if may_stop and not gains and beats_guessing(best.logits, torch.from_numpy(labels)):
+            break
     assert best is not None
     final = _Discriminant(best.view, best.summary, list(range(len(best.summary.counts))))
     weights, offset = final.collapsed(best.course, [best.threshold])

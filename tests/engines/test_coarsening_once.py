@@ -39,7 +39,8 @@ def test_a_stage_on_coarse_frames_gives_the_logits_of_whole_frames(prepared, tmp
     coarse = batch_of(SampleDataset(samples.items, stage.source, dense=store.layout if dense else None))
     assert coarse.shape[2:] == (3, 4, 3)
     torch.testing.assert_close(path(coarse), path(batch_of(SampleDataset(samples.items, store, dense=store.layout))))
-    assert attention_stage(path, store, samples.items, hardware, tmp_path, 2, [NOISY]).source is store
+    for transforms in ([NOISY], [None, *NOISY.transforms]):
+        assert attention_stage(path, store, samples.items, hardware, tmp_path, 2, transforms).source is store
 
 
 @pytest.mark.parametrize("dense", [False, True])
