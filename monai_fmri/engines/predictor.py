@@ -44,7 +44,8 @@ class Predictor(SupervisedEvaluator):
         )
         self.logger.disabled = True
         self.output: Callable[[Any], torch.Tensor] = logits_of
-        self._parts: list[tuple[torch.Tensor, ...]] = []
+        self._kept: list[torch.Tensor] = []
+        self._n_kept = 0
         self.add_event_handler(Events.ITERATION_COMPLETED, self._keep)
 
     def _loader(self, dataset: SampleDataset) -> DataLoader:
@@ -52,13 +53,19 @@ class Predictor(SupervisedEvaluator):
 
     def _keep(self) -> None:
         targets, output = self.state.output["label"], self.output(self.state.output["pred"])
-        self._parts.append((targets["index"].cpu(), targets["label"].cpu(), output.float().cpu()))
+        batch, start = (targets["index"], targets["label"], output.float()), self._n_kept
+        # Small tensors kept from every batch would pin the memory that the large ones have freed between them.
+        size = self.state.epoch_length * self.batch_size
+        self._kept = self._kept or [torch.empty(size, *part.shape[1:], dtype=part.dtype) for part in batch]
+        self._n_kept += len(output)
+        for column, part in zip(self._kept, batch, strict=True):
+            column[start : self._n_kept] = part
 
     def _collect(self, loader: DataLoader, epoch: int) -> tuple[torch.Tensor, torch.Tensor]:
-        self.data_loader, self.state.epoch_length, self._parts = loader, len(loader), []
+        self.data_loader, self.state.epoch_length, self._kept, self._n_kept = loader, len(loader), [], 0
         if len(loader):
             super().run(epoch)
-        parts = [part for own in team.gather(self._parts) for part in own]
+        parts = filter(None, team.gather([column[: self._n_kept] for column in self._kept]))
         index, labels, outputs = (torch.cat(column) for column in zip(*parts, strict=True))
         return outputs[index.argsort()], labels[index.argsort()]
 
