@@ -9,6 +9,7 @@ import json
 import mmap
 import os
 import tempfile
+import threading
 import zipfile
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -29,6 +30,8 @@ from monai_fmri.images.voxels import as_volumes, read_chunks, read_mask_on
 
 FORMAT_VERSION = 1
 BACKGROUND_SHARE = 0.15
+# NumPy parses an array's header with `ast`, which in Python 3.11 can fail when two threads are in it.
+_PARSING = threading.Lock()
 
 
 def cache_folder(cache_dir: str | Path | None) -> Path:
@@ -62,7 +65,7 @@ class PreparedRun:
 
     def read(self, *names: str) -> list[np.ndarray]:
         """Any of `mask` (as bits), `mean`, `deviation` and `fingerprint`."""
-        with np.load(self.path.with_suffix(".npz")) as stored:
+        with _PARSING, np.load(self.path.with_suffix(".npz")) as stored:
             return [stored[name] for name in names]
 
     def mask(self, grid: Grid) -> np.ndarray:

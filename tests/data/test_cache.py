@@ -1,6 +1,8 @@
+import ast
 import errno
 import os
-from concurrent.futures import ProcessPoolExecutor
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
 from multiprocessing import get_context
 
@@ -165,3 +167,18 @@ def test_a_run_read_while_another_thread_is_opening_it_is_still_scaled(clean_stu
 
     monkeypatch.setattr("monai_fmri.data.store.percent_gain", interrupted)
     np.testing.assert_array_equal([store.series(0), *meanwhile], [expected, expected])
+
+
+def test_no_two_threads_parse_an_array_header_at_once(clean_study, monkeypatch):
+    runs, parse, events = prepare(load_cohort(clean_study)).runs, ast.literal_eval, []
+
+    def slowly(text):
+        events.append("in")
+        time.sleep(0.01)
+        events.append("out")
+        return parse(text)
+
+    monkeypatch.setattr(ast, "literal_eval", slowly)
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(cache.PreparedRun.is_whole, runs))
+    assert events == ["in", "out"] * 4
