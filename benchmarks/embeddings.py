@@ -21,7 +21,8 @@ from monai_fmri.networks.band import AttentionPath
 from monai_fmri.networks.encoders import CompactEncoder, ResNet18Encoder
 from monai_fmri.networks.temporal import TransformerHead
 
-HCP_TRAINING_EVENTS = 12_158  # 70% of the paper's 17,368.
+HCP_EVENTS = 17_368  # As in the paper.
+HCP_TRAINING_EVENTS = round(0.7 * HCP_EVENTS)
 
 
 def frozen_epoch(side, scratch):

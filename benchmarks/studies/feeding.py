@@ -8,7 +8,7 @@ import torch
 from ignite.engine import Events
 from ignite.handlers import Timer
 
-from benchmarks.embeddings import HCP_TRAINING_EVENTS
+from benchmarks.embeddings import HCP_EVENTS, HCP_TRAINING_EVENTS
 from benchmarks.reading import prepared, write_run
 from benchmarks.steps import HCP_BOX, WINDOW
 from monai_fmri.cohorts.windows import cut_windows
@@ -21,7 +21,7 @@ from monai_fmri.networks.band import AttentionPath
 from monai_fmri.networks.encoders import CompactEncoder
 from monai_fmri.networks.temporal import TransformerHead
 
-BATCH, EPOCHS, HCP_EVENTS = 16, 30, 17_368
+BATCH, EPOCHS = 16, 30
 
 
 def _second_epoch(items, store, folder, compile):

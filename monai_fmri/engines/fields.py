@@ -21,10 +21,8 @@ class Fields:
             spacing /= 1.1
         scales = [_bumps(positions, spacing * factor) for factor in SPACINGS]
         self.counts, self.bumps = torch.tensor([len(bumps) for bumps in scales]), torch.cat(scales)
-        self.gram, self.members = (
-            self.bumps @ self.bumps.T,
-            functional.one_hot(torch.repeat_interleave(self.counts)).float(),
-        )
+        self.gram = self.bumps @ self.bumps.T
+        self.members = functional.one_hot(torch.repeat_interleave(self.counts)).float()
         between = self.members.T @ self.gram.square() @ self.members
         self.products = functional.pad(between, (0, 1, 0, 1), value=len(positions)).double()
 
