@@ -1,19 +1,24 @@
 """Run the bundles from Python, as in a notebook."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 from monai.bundle import create_workflow
 
-from monai_fmri.errors import InputError
+from monai_fmri.errors import InputError, as_input_error
+from monai_fmri.experiments.applying import with_new_data
 from monai_fmri.experiments.models import BUNDLE_OF_KIND, TrainedModel, load_model
+from monai_fmri.experiments.network_inputs import network_inputs as inputs_of
+from monai_fmri.experiments.settings import refuse_unknown
+from monai_fmri.experiments.wiring import Wiring
 from monai_fmri.files import read_json, resource
 
-__all__ = ["Result", "TrainedModel", "load_model", "predict", "run"]
+__all__ = ["Result", "TrainedModel", "load_model", "network_inputs", "predict", "run"]
 
 
 @dataclass(frozen=True)
@@ -47,20 +52,31 @@ def run(bundle: str | Path, config: str | Sequence[str] = "train", **settings: A
     files = [folder / f"{name}.json" for name in ([config] if isinstance(config, str) else config)]
     if missing := [file for file in files if not file.is_file()]:
         raise InputError(f"{missing[0]}: no such config.")
-    try:
+    with as_input_error():
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "parsing config_file")
             workflow = create_workflow(config_file=list(map(str, files)), **settings)
         return Result(workflow.run()[0])
-    except SystemExit as exit:
-        if isinstance(exit.code, str):
-            raise InputError(exit.code.removeprefix("error: ")) from None
-        raise
 
 
 def predict(model: TrainedModel | str | Path, dataset_dir: str | Path | None, **settings: Any) -> Result:
     """Predict new scans with a finished run or an exported bundle. `settings` are those of `inference.json`."""
-    model = model if isinstance(model, TrainedModel) else load_model(model)
-    return run(
-        BUNDLE_OF_KIND[model.recipe["kind"]], "inference", model_dir=model.source, dataset_dir=dataset_dir, **settings
-    )
+    model = model if isinstance(model, TrainedModel) else load_model(model, trust=settings.get("trust"))
+    settings |= {"model_dir": model.source, "dataset_dir": dataset_dir, "trust": list(model.trust)}
+    return run(BUNDLE_OF_KIND[model.recipe["kind"]], "inference", **settings)
+
+
+def network_inputs(
+    model: TrainedModel, dataset_dir: str | Path | None, **settings: Any
+) -> Iterator[tuple[dict[str, Any], torch.Tensor]]:
+    """Each case that `predict` would predict, and the tensor on which the model's bare network gives that prediction.
+
+    The tensor is `(channels, X, Y, Z)`; an exported bundle's `metadata.json` names the channels.
+    """
+    folder = resource("bundles") / BUNDLE_OF_KIND[model.recipe["kind"]]
+    config = read_json(folder / "inference.json")
+    for name in settings.keys() - config.keys():
+        refuse_unknown(name, config)
+    with as_input_error():
+        wiring = with_new_data(Wiring(config | settings | {"dataset_dir": dataset_dir}, folder, {"model": model}))
+    return inputs_of(model, wiring["samples"], wiring["store"])

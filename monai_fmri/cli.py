@@ -80,10 +80,10 @@ def simulate(dest: Path, design: str, **options: Any) -> None:
     print(f"Wrote a simulated cohort to {simulators[design](dest, **options)}; simulation.json says what is planted.")
 
 
-def export(model_dir: Path, dest: Path, **credits: str) -> None:
+def export(model_dir: Path, dest: Path, **options: Any) -> None:
     from monai_fmri.experiments.export import export_bundle
 
-    print(f"Exported to {export_bundle(model_dir, dest, **credits)}. Complete docs/README.md before you share it.")
+    print(f"Exported to {export_bundle(model_dir, dest, **options)}. Complete docs/README.md before you share it.")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -104,10 +104,11 @@ def _parser() -> argparse.ArgumentParser:
     output = {"output": {"type": Path, "metavar": "FILE", "help": "write a MONAI data list here"}}
     design = {"design": {"choices": ["blocks", "hcp", "axcpt"], "default": "blocks"}}
     credits = {"authors": {"help": "who made the model"}, "data_source": {"help": "where its data came from"}}
+    trust = {"trust": {"nargs": "+", "metavar": "CLASS", "help": "classes of your own that the model may build"}}
     command("bundles", copy_bundles, "copy the bundles to a folder", ["dest"], {})
     command("datalist", list_data, "check a folder and print what was found", ["dir"], output | SELECTION_OPTIONS)
     command("simulate", simulate, "write a simulated cohort with a known answer", ["dest"], design | SIMULATION_OPTIONS)
-    command("export", export, "make a model-zoo entry of a finished run", ["model_dir", "dest"], credits)
+    command("export", export, "make a model-zoo entry of a finished run", ["model_dir", "dest"], credits | trust)
     return parser
 
 

@@ -67,3 +67,18 @@ def exit_on_user_error() -> Iterator[None]:
         if message is None:
             raise
         raise SystemExit(f"error: {message}") from error
+
+
+@contextmanager
+def as_input_error() -> Iterator[None]:
+    """The boundary for Python callers: a user's mistake comes out as `InputError`, however it was wrapped."""
+    try:
+        yield
+    except SystemExit as exit:
+        if isinstance(exit.code, str):
+            raise InputError(exit.code.removeprefix("error: ")) from None
+        raise
+    except RuntimeError as error:
+        if (message := user_message(error)) is None:
+            raise
+        raise InputError(message) from None

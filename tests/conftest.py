@@ -52,6 +52,13 @@ def decode(run):
     return lambda folder, **settings: run(folder, **{"paths": "voxel", "explain": 0, "smoothing": 0, **settings})
 
 
+@pytest.fixture
+def prognose(run):
+    """The quickest whole prognosis, for `write_patients`."""
+    defaults = {"target": "better", "paths": "linear", "permutations": 99}
+    return lambda folder, **settings: run(folder, "axcpt", **defaults | settings)
+
+
 @pytest.fixture(scope="session")
 def clean_study(once):
     return once("clean_study", write_study)

@@ -1,5 +1,6 @@
 """Tiny simulated studies, written without the package's own simulator or writers."""
 
+import html
 import json
 import os
 import shutil
@@ -17,6 +18,7 @@ SHARED = Path(os.environ.get("MONAI_FMRI_TEST_DATA", ROOT.parent / "shared" / "d
 SHAPE = (8, 9, 7)
 AFFINE = np.array([[4.0, 0, 0, -14], [0, 4, 0, -16], [0, 0, 4, -12], [0, 0, 0, 1]])
 BRAIN = np.pad(np.ones((6, 7, 5), bool), 1)
+COLUMNS = ["onset", "duration", "trial_type"]
 MOTION = ["trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z"]
 needs_public_data = pytest.mark.skipif(not SHARED.is_dir(), reason="the public test data are not beside the checkout")
 
@@ -81,6 +83,36 @@ def write_study(root, subjects=4, runs=1, classes=("face", "house"), effect=2.0,
             save_table(Path(f"{stem}_events.tsv"), ["onset", "duration", "trial_type"], events)
     (root / "dataset_description.json").write_text(json.dumps({"Name": f"simulated study {seed}"}))
     return root
+
+
+def write_patients(root, outcomes, extra=lambda subject: 0, seed=0, session=lambda subject: None, **columns):
+    """Everyone responds alike in the first pattern, and by `extra(subject)`, a volume in percent, beside that."""
+    names = [f"sub-{number + 1:02d}" for number in range(len(outcomes))]
+    for number, name in enumerate(names):
+        events = block_events(["AX", "AX", "BX"], [seed, number], blocks=3, duration=4, spacing=14)
+        alike = [(onset, duration, "a") for onset, duration, _ in events]
+        course = compute_regressor(np.array([(*event[:2], 1) for event in events]).T, "spm", 2.0 * np.arange(72))[0]
+        data = bold(alike, "a", 72, 2.0, [seed, number], 3) + 10 * (extra(number) * BRAIN)[..., None] * course[:, 0]
+        parts = [name, *([f"ses-{session(number)}"] if session(number) else [])]
+        stem = root.joinpath(*parts, "func", "_".join([*parts, "task-x"]))
+        save_image(Path(f"{stem}_bold.nii.gz"), data.astype(np.float32))
+        save_table(Path(f"{stem}_events.tsv"), COLUMNS, events)
+    rows = zip(names, outcomes, *columns.values(), strict=True)
+    save_table(root / "participants.tsv", ["participant_id", "better", *columns], rows)
+    (root / "dataset_description.json").write_text(json.dumps({"Name": f"simulated patients {seed}"}))
+    return root
+
+
+def add_mask(image, mask):
+    save_image(image.with_name(image.name.replace("_bold", "_desc-brain_mask")), mask.astype(np.uint8))
+
+
+def page_of(result):
+    return html.unescape((result.output_dir / "report.html").read_text())
+
+
+def splits_of(result):
+    return json.loads((result.output_dir / "splits.json").read_text())["splits"]
 
 
 def images(root):

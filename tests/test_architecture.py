@@ -9,7 +9,9 @@ from monai_fmri import api
 from monai_fmri.experiments.settings import SETTINGS
 from tests.studies import ROOT, images, tables
 
-LAYERS = "errors files images transforms cohorts data networks engines evaluation explain report experiments api cli"
+LAYERS = (
+    "errors files written images transforms cohorts data networks engines evaluation explain report experiments api cli"
+)
 
 
 def test_imports_point_only_upwards():
@@ -62,4 +64,9 @@ def test_an_encoder_a_transform_and_a_source_are_each_one_json_entry(clean_study
     }
     result = run(tmp_path, epochs=3, paths="attention", **entries)
     assert result.metrics["accuracy"] >= 0.75
-    assert type(api.load_model(result.output_dir).network.attention.encoder).__name__ == "LinearEncoder"
+    assert (
+        type(
+            api.load_model(result.output_dir, trust="tests.extensions.LinearEncoder").network.attention.encoder
+        ).__name__
+        == "LinearEncoder"
+    )

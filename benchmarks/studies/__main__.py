@@ -2,12 +2,13 @@ import argparse
 import json
 import logging
 
-from benchmarks.studies import accuracy, error_rates, feeding, resources, restarts
+from benchmarks.studies import accuracy, error_rates, feeding, nulls, resources, restarts
 
 STUDIES = {
     "haxby": accuracy.haxby,
     "errors": accuracy.errors,
     "transfer": accuracy.transfer,
+    "nulls": nulls.nulls,
     "prognosis_null": lambda: error_rates.over_cohorts(error_rates.prognosis_null, 80),
     "decoding_coverage": lambda: error_rates.over_cohorts(error_rates.decoding_cohort, 30),
     "commands": resources.commands,
@@ -22,7 +23,9 @@ STUDIES = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.studies")
     parser.add_argument("name", choices=STUDIES)
-    parser.add_argument("arguments", nargs="*", help="haxby: the data folder; commands: small or large")
+    parser.add_argument(
+        "arguments", nargs="*", help="haxby: the data folder; commands: small or large; nulls: the number of draws"
+    )
     options = parser.parse_args()
     logging.disable(logging.INFO)
     print(json.dumps(STUDIES[options.name](*options.arguments), indent=2))

@@ -90,7 +90,10 @@ def _quietly():
     logging.disable(logging.INFO)
 
 
-def over_cohorts(one, count):
+def in_parallel(one, seeds):
     with ProcessPoolExecutor(torch.get_num_threads(), get_context("spawn"), _quietly) as pool:
-        results = list(pool.map(one, range(count)))
-    return {"cohorts": count} | averaged(results)
+        return list(pool.map(one, seeds))
+
+
+def over_cohorts(one, count):
+    return {"cohorts": count} | averaged(in_parallel(one, range(count)))

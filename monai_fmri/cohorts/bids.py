@@ -103,6 +103,7 @@ def _one_version(images: list[BidsFile], selection: Selection, listing: Listing)
         ("desc", "preproc"),
         ("part", "mag"),
         ("echo", None),
+        *([("space", selection.preferred_space)] if selection.preferred_space else []),
         *([("space", "T1w")] if selection.within_subject else []),
         ("space", "MNI152NLin2009cAsym"),
         *([("space", templates[0])] if len(templates) == 1 else []),

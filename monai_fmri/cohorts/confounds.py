@@ -5,12 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
+from monai_fmri.cohorts.records import Run
 from monai_fmri.cohorts.tables import Table, read_matrix, read_table
 from monai_fmri.errors import InputError
 
 MOTION = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
 STANDARD = (*MOTION, "white_matter", "csf")
 EARLY_FMRIPREP = dict(zip(STANDARD, ("X", "Y", "Z", "RotX", "RotY", "RotZ", "WhiteMatter", "CSF"), strict=True))
+NILEARN_STRATEGIES = ("simple", "scrubbing", "compcor", "ica_aroma")
 HEAD_RADIUS_MM = 50
 LARGEST_ROTATION = 0.5
 
@@ -52,6 +54,26 @@ def read_confounds(path: Path, n_frames: int) -> Confounds:
             "and units of the columns."
         )
     return confounds
+
+
+def nilearn_confounds(run: Run, strategy: str) -> tuple[np.ndarray, np.ndarray]:
+    """The series of one of nilearn's strategies, and which frames it keeps."""
+    from nilearn.interfaces.fmriprep import load_confounds_strategy
+
+    try:
+        series, kept = load_confounds_strategy(str(run.entry.image[0]), denoise_strategy=strategy)
+    except (ValueError, KeyError) as error:
+        raise InputError(f"{run.entry.confounds}: nilearn cannot apply `{strategy}`: {error}") from error
+    is_kept = np.ones(run.n_frames, bool) if kept is None else np.isin(np.arange(run.n_frames), kept)
+    return np.nan_to_num(series.to_numpy(float)), is_kept
+
+
+def censored_frames(run: Run, confounds: object) -> np.ndarray:
+    """Which frames cleaning leaves out under this `confounds` setting: not yet steady, or scrubbed."""
+    if run.entry.confounds is None:
+        return np.zeros(run.n_frames, bool)
+    censored = ~read_confounds(run.entry.confounds, run.n_frames).steady
+    return censored | ~nilearn_confounds(run, "scrubbing")[1] if confounds == "scrubbing" else censored
 
 
 def _from_motion_file(path: Path) -> Confounds:

@@ -1,6 +1,8 @@
 """Runs listed by hand: a MONAI data-list JSON, or a TSV or CSV with a row per run."""
 
 import glob
+import hashlib
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,7 @@ from monai_fmri.errors import InputError, Problems
 from monai_fmri.files import check_format, read_json, write_json
 from monai_fmri.images.headers import numeric_order
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SECTIONS = ("training", "validation", "test")
 TEXT_FIELDS = ("session", "task", "space")
 TIME_FIELDS = ("repetition_time", "start_time")
@@ -31,11 +33,15 @@ def read_data_list(path: Path, root: Path, selection: Selection, problems: Probl
         content = read_json(path)
         check_format(path, content, FORMAT_VERSION)
         listing.name = content.get("name")
+        for table in as_texts(content.get("participants")):
+            if (root / table).is_file():
+                listing.participants.tables.append(root / table)
         items = [
             (f"{path}, {section} item {number}", item, section)
             for section in SECTIONS
             for number, item in enumerate(content.get(section) or [], 1)
         ]
+        listing.participants.copies = content.get("copied") == _copied_digest([item for _, item, _ in items])
     else:
         items = _table_items(path)
     if not items:
@@ -51,6 +57,14 @@ def read_data_list(path: Path, root: Path, selection: Selection, problems: Probl
                     listing.participants.add(entry.subject, column, cell)
     listing.entries = selection.chosen(listing.entries, lambda entry: (entry.task, entry.session))
     return listing
+
+
+def _copied_digest(items: list[Any]) -> str:
+    """Tells whether anyone has edited the facts that `write_data_list` copied from other files."""
+    kept = [{key: item[key] for key in item if key not in FILE_FIELDS} for item in items if isinstance(item, dict)]
+    return hashlib.sha256(json.dumps(sorted(json.dumps(item, sort_keys=True) for item in kept)).encode()).hexdigest()[
+        :16
+    ]
 
 
 def _table_items(path: Path) -> list[tuple[str, Any, str]]:
@@ -164,4 +178,8 @@ def write_data_list(path: Path, cohort: Cohort) -> None:
         }
         facts = {name: own[0] if len(own) == 1 else own for name, own in cells.items()}
         content.setdefault(run.entry.split or "training", []).append(fields | facts)
+    content["participants"] = stored(cohort.participants.tables)
+    # Columns of a list made by hand have no other source.
+    if cohort.participants.copies or cohort.participants.source in (None, *cohort.participants.tables):
+        content["copied"] = _copied_digest([item for section in SECTIONS for item in content.get(section, [])])
     write_json(path, content)

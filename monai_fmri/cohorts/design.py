@@ -7,11 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from monai_fmri.cohorts.records import Event, Run
+from monai_fmri.cohorts.samples import Samples
 from monai_fmri.images.cleaning import drift_regressors, orthonormal_basis
 
 STEP = 0.05
 SHORTEST_EVENT = 0.5
 RIDGE = 0.1
+# Seconds. The response to an instant event peaks after 5 and is over after 12; a block's outlasts it by about 6.
+SHORTEST_RESPONSE = 12.0
+HAEMODYNAMIC_TAIL = 6.0
 
 
 @cache
@@ -39,29 +43,41 @@ def without_drift(run: Run, design: np.ndarray) -> np.ndarray:
     return design - drift @ (drift.T @ design)
 
 
-def single_event_estimator(run: Run, events: Sequence[Event]) -> np.ndarray:
-    """`(events, frames)` weights that estimate each event's response, with every other event of the run modelled.
+def single_event_estimator(samples: Samples, run: Run, cases: Sequence[Event]) -> np.ndarray:
+    """`(cases, frames)` weights that estimate each case's response, with the run's other events modelled beside it.
 
-    No label is used. Responses are shrunk towards their common mean, and each row has unit length, so that noise
-    looks the same for long and short events.
+    Each row of the events table has its own regressor (least squares, all: Mumford et al. 2012), and responses are
+    shrunk towards their common mean. The weights depend on onsets alone: events of the decoded classes all get the
+    cohort's median duration, and a joined block sums the stimuli of a stretch that is the same for every block.
     """
-    starts, ends = np.array([[event.onset, event.onset + event.duration] for event in events]).T
-    others = [
-        event
-        for event in run.events
-        if not (event.wanted and ((starts - 1e-6 <= event.onset) & (event.onset <= ends + 1e-6)).any())
-    ]
-    design = without_drift(run, event_responses(run, [*events, *others]))
+    duration = samples.timing["event_duration"]
+    decoded = [event.label in samples.classes or (event.wanted and event.label is None) for event in run.events]
+    onsets = np.array([event.onset for event in run.events])
+    durations = np.where(decoded, duration, [event.duration for event in run.events])
+    # A short event within a trial, such as the button press that only one class has, cannot be told apart from it.
+    since = onsets[:, None] - onsets[decoded]
+    is_within = ((since > -1e-6) & (since < max(duration - 1e-6, 1e-6))).any(axis=1) & (durations <= 2 * duration + 1)
+    modelled = np.array(decoded) | ~is_within
+
+    design = without_drift(run, responses(run.frame_times, onsets[modelled], durations[modelled]))
     gram = design.T @ design
     centring = np.eye(len(gram)) - 1 / len(gram)
     penalty = np.trace(gram) / len(gram) * (RIDGE * centring + 1e-6 * np.eye(len(gram)))
-    weights = np.linalg.solve(gram + penalty, design.T)[: len(events)]
+    of_event = np.linalg.solve(gram + penalty, design.T)
+
+    stretch = max(samples.timing["short_duration"] - duration, 0) if samples.timing["blocks"] else 0
+    after_case = onsets[modelled] - np.array([case.onset for case in cases])[:, None]
+    weights = ((after_case > -1e-6) & (after_case < stretch + 1e-6)) @ of_event
+    # Unit length, so that noise is as large in every estimate.
     return weights / np.maximum(np.linalg.norm(weights, axis=1, keepdims=True), 1e-12)
 
 
-def rest_frames(run: Run, tail: float = 6.0) -> np.ndarray:
-    """Frames outside every event and the `tail` seconds after it."""
-    times, busy = run.frame_times, np.zeros(run.n_frames, bool)
-    for event in run.events:
-        busy |= (times >= event.onset) & (times < event.onset + event.duration + tail)
-    return np.flatnonzero(~busy)
+def responding(run: Run) -> np.ndarray:
+    """`(frames, events)`: whether a frame lies within an event's response."""
+    since = run.frame_times[:, None] - np.array([event.onset for event in run.events])
+    lasting = np.array([max(event.duration + HAEMODYNAMIC_TAIL, SHORTEST_RESPONSE) for event in run.events])
+    return (since >= 0) & (since < lasting)
+
+
+def rest_frames(run: Run) -> np.ndarray:
+    return np.flatnonzero(~responding(run).any(axis=1))

@@ -34,6 +34,7 @@ def load_cohort(
     participants: str | Path | None = None,
     repetition_time: float | None = None,
     within_subject: bool = False,
+    preferred_space: str | None = None,
     sources: Sequence[Source] = (list_hcp, list_bids),
     problems: Problems | None = None,
 ) -> Cohort:
@@ -57,6 +58,7 @@ def load_cohort(
         benchmark=benchmark,
         phase_encodings=as_texts(phase_encoding),
         within_subject=within_subject,
+        preferred_space=preferred_space,
         needs_events=rules.labelled,
     )
     if data_list:
@@ -64,13 +66,9 @@ def load_cohort(
     else:
         listing = _discover(root, selection, sources, found)
     if participants:
-        listing.participants = Participants.from_table(located(participants, root))
-    elif (root / "participants.tsv").exists() and not listing.participants.unread:
-        # A data list's own columns come first.
-        listing.participants.unread = root / "participants.tsv"
-        listing.participants.source = (
-            listing.participants.source if listing.participants.values else root / "participants.tsv"
-        )
+        listing.participants.add_table(located(participants, root), first=True)
+    if (root / "participants.tsv").exists():
+        listing.participants.add_table(root / "participants.tsv")
     runs = check_runs(listing, rules, repetition_time, found)
     if not within_subject:
         with found.collect():

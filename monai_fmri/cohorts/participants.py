@@ -1,5 +1,6 @@
 """Facts about subjects: outcomes, families, sites and covariates."""
 
+import re
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -8,6 +9,8 @@ from monai_fmri.cohorts.tables import NO_VALUE, as_number, plain_name, read_tabl
 from monai_fmri.errors import InputError
 
 ID_COLUMNS = ("participant_id", "subject", "subject_id", "participant")
+# Without case or punctuation; the second is ABCD's.
+FAMILY_COLUMNS = ("familyid", "relfamilyid")
 
 
 def subject_id(text: str) -> str:
@@ -17,55 +20,116 @@ def subject_id(text: str) -> str:
 
 @dataclass
 class Participants:
-    """Each column's values by subject. A table is read, and a conflict raised, only when a column is needed."""
+    """Each column's values by subject. Tables are read, and a conflict raised, only when a column is needed.
+
+    `values` starts with the columns of the data list at `source`. `tables` add theirs, the first taking precedence.
+    If the list only holds `copies` from the tables, the tables are the truth; otherwise the two must agree.
+    """
 
     source: Path | None = None
     values: dict[str, dict[str, list[str]]] = field(default_factory=dict)
-    unread: Path | None = None
+    tables: list[Path] = field(default_factory=list)
+    copies: bool = False
+    _origins: dict[str, Path] = field(default_factory=dict)
+    _disputes: dict[str, str] = field(default_factory=dict)
+    _n_read: int = 0
 
     @classmethod
     def from_table(cls, path: Path) -> "Participants":
-        return cls(source=path, unread=path)
+        return cls(source=path, tables=[path])
 
     def add(self, subject: str, column: str, value: str) -> None:
         self.values.setdefault(column, {}).setdefault(subject, []).append(value)
 
+    def add_table(self, path: Path, first: bool = False) -> None:
+        if path.resolve() not in [table.resolve() for table in self.tables]:
+            self.tables.insert(0 if first else len(self.tables), path)
+        if first or not (self.values or self.source in self.tables):
+            self.source = path
+
     def read(self) -> None:
-        if self.unread is None:
-            return
-        table = read_table(self.unread)
-        id_column = table.find(*ID_COLUMNS) or ID_COLUMNS[0]
-        subjects = [subject_id(text) for text in table.text(id_column)]
-        if "" in subjects:
-            raise InputError(f"{self.unread}, line {table.lines[subjects.index('')]}: no `{id_column}`. Fill it in.")
-        taken = {"", id_column, *self.values}
-        for index, column in enumerate(table.columns):
-            for subject, row in zip(subjects, table.rows, strict=True):
-                if column not in taken:
-                    self.add(subject, column, row[index])
-        self.unread = None
+        for path in self.tables[self._n_read :]:
+            for column, cells in _columns_of(path).items():
+                known = self._named(column)
+                if known in self._origins:
+                    continue
+                if known and not self.copies and path != self.source:
+                    self._compare(known, cells, path)
+                    self.values[known] = cells | self.values[known]
+                else:
+                    self.values[known or column] = cells
+                self._origins[known or column] = path
+            self._n_read += 1
+
+    def _compare(self, column: str, cells: dict[str, list[str]], path: Path) -> None:
+        for subject, listed in self.values[column].items():
+            if subject in cells and _given(listed) and _given(listed).keys() != _given(cells[subject]).keys():
+                self._disputes[column] = (
+                    f"{self.source} and {path} disagree: `{column}` of subject {subject} is {listed[0]!r} and "
+                    f"{cells[subject][0]!r}. Correct one, or write the list again with `monai-fmri datalist`."
+                )
+        for subject in [subject for subject, listed in self.values[column].items() if not _given(listed)]:
+            self.values[column][subject] = cells.get(subject, [""])
+
+    def _named(self, name: str) -> str | None:
+        return name if name in self.values else {plain_name(key): key for key in self.values}.get(plain_name(name))
 
     def find(self, name: str) -> str | None:
         self.read()
-        return name if name in self.values else {plain_name(key): key for key in self.values}.get(plain_name(name))
+        return self._named(name)
+
+    def family_column(self) -> str | None:
+        """A table that cannot be read stops a job that only looks for families if it seems to name some."""
+        try:
+            self.read()
+        except InputError:
+            path = self.tables[self._n_read]
+            if not path.is_file() or b"family" in path.read_bytes()[: 2**16].replace(b"\0", b"").lower():
+                raise
+        return next((name for name in self.values if re.sub("[^a-z]", "", name.lower()) in FAMILY_COLUMNS), None)
 
     def column(self, name: str) -> dict[str, str | None]:
         """Each listed subject's value, None where it is missing."""
-        found = self.find(name)
+        found = self._named(name) if name == self.family_column() else self.find(name)
         if found is None and self.source is None:
             raise InputError(f"no participants.tsv to read `{name}` from. Add one, or set `participants` to a table.")
         if found is None:
             close = get_close_matches(name, self.values, n=1)
             hint = f"Did you mean `{close[0]}`?" if close else f"It has: {', '.join(self.values) or 'only ids'}."
             raise InputError(f"{self.source}: no column `{name}`. {hint}")
+        if found in self._disputes:
+            raise InputError(self._disputes[found])
         column = {}
         for subject, cells in self.values[found].items():
-            given = {canonical(cell): cell for cell in cells if cell.lower() not in NO_VALUE}
-            if len(given) > 1:
-                both = " and ".join(given.values())
-                raise InputError(f"{self.source}: subject {subject} is listed with `{name}` {both}. Keep one.")
+            if len(given := _given(cells)) > 1:
+                both, source = " and ".join(given.values()), self._origins.get(found, self.source)
+                raise InputError(f"{source}: subject {subject} is listed with `{name}` {both}. Keep one.")
             column[subject] = next(iter(given.values()), None)
         return column
+
+    def families(self) -> dict[str, str]:
+        """The family of each subject who has one."""
+        column = self.family_column()
+        values = self.column(column) if column else {}
+        return {subject: canonical(value) for subject, value in values.items() if value is not None}
+
+
+def _columns_of(path: Path) -> dict[str, dict[str, list[str]]]:
+    table = read_table(path)
+    id_column = table.find(*ID_COLUMNS) or ID_COLUMNS[0]
+    subjects = [subject_id(text) for text in table.text(id_column)]
+    if "" in subjects:
+        raise InputError(f"{path}, line {table.lines[subjects.index('')]}: no `{id_column}`. Fill it in.")
+    columns: dict[str, dict[str, list[str]]] = {}
+    for index, column in enumerate(table.columns):
+        if column not in ("", id_column):
+            for subject, row in zip(subjects, table.rows, strict=True):
+                columns.setdefault(column, {}).setdefault(subject, []).append(row[index])
+    return columns
+
+
+def _given(cells: list[str]) -> dict[str, str]:
+    return {canonical(cell): cell for cell in cells if cell.lower() not in NO_VALUE}
 
 
 def canonical(cell: str) -> str:

@@ -32,6 +32,7 @@ class Samples:
     n_frames: int
     left_out: LeftOut = field(default_factory=LeftOut)
     overlap: float = 0.0
+    notes: list[str] = field(default_factory=list)
 
     def run_of(self, sample: Sample) -> Run:
         return self.cohort.runs[sample.run]

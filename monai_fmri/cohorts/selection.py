@@ -25,6 +25,7 @@ class Selection:
     benchmark: str | None = None
     phase_encodings: list[str] = field(default_factory=list)
     within_subject: bool = False
+    preferred_space: str | None = None
     needs_events: bool = True
 
     def chosen(self, items: list[T], task_and_session: Callable[[T], tuple[str | None, str | None]]) -> list[T]:

@@ -1,13 +1,18 @@
-"""Whether subjects share one space, as far as names and headers can show."""
+"""Whether subjects share one space, and new scans a model's, as far as names and headers can show."""
 
+import re
 from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
 
-from monai_fmri.cohorts.records import Run
+from monai_fmri.cohorts.records import Cohort, Run
 from monai_fmri.errors import InputError
+from monai_fmri.images.grids import Grid, only_reorients
 
 NATIVE_SPACES = ("T1w", "T2w", "anat", "func", "boldref", "sbref", "run", "orig", "individual", "scanner", "fsnative")
+# Adult templates that agree with MNI152 to a few millimetres; IXI549Space is SPM's.
+MNI_VARIANT = re.compile(r"(MNI|ICBM)[-_]?152.*|MNI|MNI305|MNIColin27|IXI549Space", re.IGNORECASE)
 REMEDY = (
     "Normalise the scans to a template first (fMRIPrep, SPM or FSL), or set `within_subject` to decode each subject "
     "in their own space."
@@ -43,3 +48,61 @@ def check_common_space(runs: list[Run]) -> None:
                 f"{run.entry.image[0]}: the {n_subjects} subjects lie on {len(grids)} grids that are not a "
                 f"template's, so they are not in a common space. {REMEDY}"
             )
+
+
+def _is_native(run: Run) -> bool:
+    if run.entry.space is not None:
+        return run.entry.space in NATIVE_SPACES
+    return run.header.space != "template" and _is_oblique(run)
+
+
+@dataclass(frozen=True)
+class ModelSpace:
+    """Where a model's voxels lie. Any of these is None if unknown.
+
+    `is_shared` says that it is no one subject's own; if it is, `subject` says whose.
+    """
+
+    name: str | None
+    is_shared: bool | None
+    subject: str | None = None
+
+    @classmethod
+    def of(cls, cohort: Cohort) -> "ModelSpace":
+        name = next((run.entry.space for run in cohort.runs if run.entry.space), None)
+        if len(cohort.subjects) > 1 or is_template(name):
+            return cls(name, True)
+        return cls(name, False, cohort.subjects[0]) if any(map(_is_native, cohort.runs)) else cls(name, None)
+
+    def check(self, runs: list[Run], grid: Grid) -> list[str]:
+        """Refuse runs whose voxels are other places than the model's, which were on `grid`. Returns notes."""
+        notes = []
+        for run in runs:
+            if cause := self._conflict(run, only_reorients(run.header.grid, grid)):
+                raise InputError(
+                    f"{run.entry.image[0]}: {cause}, so the model's weights would fall on the wrong places. Normalise "
+                    "the scans to the model's space, or choose that version of them with `space`."
+                )
+            if run.entry.space != self.name or self.name is None:
+                theirs, ours = (name or "an unstated space" for name in (run.entry.space, self.name))
+                notes.append(f"Scans in {theirs} are taken to be aligned with the model's, in {ours}.")
+        return list(dict.fromkeys(notes))
+
+    def _conflict(self, run: Run, on_its_grid: bool) -> str | None:
+        name, where = run.entry.space, f"space-{self.name}" if self.name else "a space that it does not state"
+        if self.is_shared is False:
+            if is_template(name):
+                return f"is in space-{name}, but the model is in one subject's own space"
+            is_same_subject = run.subject == self.subject if self.subject else on_its_grid
+            return None if is_same_subject else "is of another subject than the one in whose own space the model is"
+        if _is_native(run):
+            # An oblique grid that the training scans had too is a template's, whatever its header says.
+            is_allowed = on_its_grid and (name is None or not self.is_shared)
+            return None if is_allowed else f"is in the subject's own space, but the model is in {where}"
+        if name is None or name == self.name:
+            return None
+        if self.name is None:
+            is_allowed = on_its_grid or bool(MNI_VARIANT.fullmatch(name))
+        else:
+            is_allowed = all(map(MNI_VARIANT.fullmatch, (name, self.name)))
+        return None if is_allowed else f"is in space-{name}, but the model is in {where}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monai_fmri.cohorts.confounds import read_confounds
+from monai_fmri.cohorts.confounds import censored_frames, read_confounds
 from monai_fmri.cohorts.participants import canonical
 from monai_fmri.cohorts.records import Cohort, LeftOut, Run
 from monai_fmri.cohorts.samples import Sample, Samples, fitted
@@ -17,11 +17,11 @@ YES_OVER_NO = ({"1": 1, "0": 0}, {"yes": 1, "no": 0}, {"y": 1, "n": 0}, {"true":
 NEGATIONS = ("non", "no", "not", "un")
 
 
-def unusable_frames(run: Run, motion_threshold: float | None) -> np.ndarray:
+def unusable_frames(run: Run, motion_threshold: float | None, cleaning: object = None) -> np.ndarray:
     if run.entry.confounds is None:
         return np.zeros(run.n_frames, bool)
     confounds = read_confounds(run.entry.confounds, run.n_frames)
-    flagged = confounds.flagged | ~confounds.steady
+    flagged = confounds.flagged | censored_frames(run, cleaning)
     if motion_threshold is not None and (displacement := confounds.displacement) is not None:
         flagged |= displacement > motion_threshold
     return flagged
@@ -36,6 +36,7 @@ def cut_trials(
     probe_delay: float = 6.0,
     delay: float = 0.0,
     motion_threshold: float | None = None,
+    confounds: object = None,
     keep_absent_types: bool = False,
 ) -> Samples:
     """The frames nearest the offsets, in seconds, after each cue and probe. A sample's label is its trial type.
@@ -49,7 +50,7 @@ def cut_trials(
         raise InputError(f"{cohort.root}: no trial has a type among {', '.join(trial_types)}. Check `trial_types`.")
     items, left_out = [], LeftOut()
     for index, run in enumerate(cohort.runs):
-        unusable = unusable_frames(run, motion_threshold)
+        unusable = unusable_frames(run, motion_threshold, confounds)
         for event in (event for event in run.events if event.wanted and event.label in types):
             probe = event.onset + probe_delay if event.probe is None else event.probe
             times = np.concatenate([event.onset + np.array(cue_offsets), probe + np.array(probe_offsets)]) + delay

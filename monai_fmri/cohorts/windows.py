@@ -1,34 +1,16 @@
 """Cut a window of frames for each event."""
 
-from collections import defaultdict
-from dataclasses import replace
-
 import numpy as np
 
+from monai_fmri.cohorts.blocks import come_in_blocks, merged_blocks
+from monai_fmri.cohorts.confounds import censored_frames
+from monai_fmri.cohorts.design import HAEMODYNAMIC_TAIL, SHORTEST_RESPONSE, responding
 from monai_fmri.cohorts.records import Cohort, Event, LeftOut, Run
 from monai_fmri.cohorts.samples import Sample, Samples, by_run, fitted
 from monai_fmri.errors import InputError
 
-HAEMODYNAMIC_TAIL = 6.0
 RAPID_OVERLAP = 0.35
 MAX_CLASSES = 200
-
-
-def merged_blocks(events: tuple[Event, ...], gap: float | None) -> list[Event]:
-    """Join neighbours of one class that are at most `gap` seconds apart. Any other class between them parts them."""
-    blocks: list[Event] = []
-    is_open = False
-    for event in events:
-        if not event.wanted:
-            is_open = is_open and (event.label is None or event.label == blocks[-1].label)
-            continue
-        last = blocks[-1] if is_open and gap is not None and event.label is not None else None
-        if last and last.label == event.label and event.onset - last.onset - last.duration <= (gap or 0) + 1e-6:
-            blocks[-1] = replace(last, duration=max(last.duration, event.onset + event.duration - last.onset))
-        else:
-            blocks.append(event)
-        is_open = True
-    return blocks
 
 
 def window_frames(run: Run, onset: float, n_frames: int, frame_interval: float, delay: float) -> np.ndarray:
@@ -43,28 +25,38 @@ def cut_windows(
     window: float | None = None,
     delay: float = 0.0,
     merge_gap: float | None = 2.0,
+    confounds: object = None,
     whole_events: int | None = None,
     frame_interval: float | None = None,
+    blocks: bool | None = False,
+    event_duration: float | None = None,
+    short_duration: float | None = None,
     classes: list[str] | None = None,
 ) -> Samples:
     """Give every event the same number of real frames, covering `window` seconds from `delay` after its onset.
 
     `whole_events` is the paper's protocol instead: each sample holds all the frames of its event, and transforms
-    loop and cut it to that many. `frame_interval` and `classes` come from a trained model.
+    loop and cut it to that many. The arguments after it come from a trained model: whether it saw joined `blocks`
+    (None if unknown), the median duration of a row of its tables, and the duration that nine in ten cases reached.
     """
-    blocks = [merged_blocks(run.events, merge_gap) for run in cohort.runs]
-    durations = defaultdict(list)
-    for event in (event for events in blocks for event in events if event.label is not None):
-        durations[str(event.label)].append(event.duration)
+    blocks = merge_gap is not None and come_in_blocks(cohort.runs, merge_gap, expected=blocks is not False)
+    cases = [merged_blocks(run.events, merge_gap if blocks else None) for run in cohort.runs]
+    rows = [event for run in cohort.runs for event in run.events if event.wanted]
+    if event_duration is None:
+        event_duration = float(np.median([event.duration for event in rows] or [0]))
+    if short_duration is None:
+        durations = [case.duration for own in cases for case in own]
+        short_duration = float(np.quantile(durations or [0], 0.1, method="lower"))
+    if window is None:
+        window = max(short_duration + HAEMODYNAMIC_TAIL, SHORTEST_RESPONSE - max(delay, 0))
     # The longest repetition time, so that no window repeats a frame.
     frame_interval = frame_interval or max(run.repetition_time for run in cohort.runs)
-    names = classes or sorted(durations)
-    if window is None:
-        window = min(float(np.median(lengths)) for lengths in durations.values()) + HAEMODYNAMIC_TAIL
+    names = classes or sorted({event.label for event in rows if event.label is not None})
     n_frames = whole_events or max(1, int(window / frame_interval + 0.5))
     label_of = {name: index for index, name in enumerate(names)}
     items, left_out = [], LeftOut()
-    for index, (run, events) in enumerate(zip(cohort.runs, blocks, strict=True)):
+    for index, (run, events) in enumerate(zip(cohort.runs, cases, strict=True)):
+        censored = censored_frames(run, confounds)
         for event in events:
             count = max(1, int(event.duration / frame_interval + 1e-6)) if whole_events else n_frames
             wanted = window_frames(run, event.onset, min(count, run.n_frames * 50), frame_interval, delay)
@@ -72,6 +64,8 @@ def cut_windows(
                 wanted = wanted[wanted < run.n_frames]
             if (frames := fitted(wanted, run.n_frames)) is None:
                 left_out.add("event", "its window does not fit in the run", event.label)
+            elif censored[frames].mean() > 0.5:
+                left_out.add("event", "most of its frames are censored", event.label)
             else:
                 items.append(Sample(index, run.subject, event, frames, label_of.get(event.label or "", -1)))
     timing = {
@@ -80,8 +74,16 @@ def cut_windows(
         "merge_gap": merge_gap,
         "whole_events": whole_events,
         "frame_interval": frame_interval,
+        "blocks": blocks,
+        "event_duration": event_duration,
+        "short_duration": short_duration,
     }
-    samples = Samples(cohort, items, names, timing, n_frames, left_out, _overlap(items))
+    samples = Samples(cohort, items, names, timing, n_frames, left_out, _overlap(cohort, items))
+    if blocks:
+        samples.notes.append(
+            f"Stimuli of one class follow each other far more often than by chance, so {len(rows)} events were joined "
+            f"into {sum(map(len, cases))} blocks."
+        )
     if classes is None:
         _check_classes(samples)
     return samples
@@ -104,16 +106,17 @@ def is_rapid(samples: Samples) -> bool:
     return samples.overlap > RAPID_OVERLAP
 
 
-def _overlap(items: list[Sample]) -> float:
-    """The mean share of a window's frames that also lie in a window of another class."""
+def _overlap(cohort: Cohort, items: list[Sample]) -> float:
+    """The mean share of a window's frames that hold the response to some other event, wanted or not."""
     shares = []
-    for positions in by_run(items).values():
-        samples = [items[position] for position in positions]
-        owners = defaultdict(set)
-        for sample in samples:
-            for frame in sample.frames.tolist():
-                owners[frame].add(sample.label)
-        shares += [np.mean([len(owners[frame]) > 1 for frame in sample.frames.tolist()]) for sample in samples]
+    for index, positions in by_run(items).items():
+        run = cohort.runs[index]
+        active, onsets = responding(run), np.array([event.onset for event in run.events])
+        for sample in (items[position] for position in positions):
+            # An event that starts within a case, such as its button press, is part of it.
+            since = onsets - sample.event.onset
+            is_other = (since < -1e-6) | (since > max(sample.event.duration - 1e-6, 1e-6))
+            shares.append(active[sample.frames][:, is_other].any(axis=1).mean())
     return float(np.mean(shares)) if shares else 0.0
 
 

@@ -14,13 +14,16 @@ import zipfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from filelock import FileLock
+from isal import isal_zlib
 
 from monai_fmri.cohorts.records import Run
 from monai_fmri.data.layout import unpack_mask
+from monai_fmri.data.signatures import noise_marks, signature_of
 from monai_fmri.data.strategy import Strategy
 from monai_fmri.errors import InputError
 from monai_fmri.files import UNFINISHED, atomic_writer, naming
@@ -28,8 +31,8 @@ from monai_fmri.images.cleaning import standardize
 from monai_fmri.images.grids import Grid, only_reorients, reorient, resample
 from monai_fmri.images.voxels import as_volumes, read_chunks, read_mask_on
 
-FORMAT_VERSION = 1
-BACKGROUND_SHARE = 0.15
+FORMAT_VERSION = 2
+BRAIN_SHARE = 0.15
 # NumPy parses an array's header with `ast`, which in Python 3.11 can fail when two threads are in it.
 _PARSING = threading.Lock()
 
@@ -64,12 +67,19 @@ class PreparedRun:
     n_frames: int
 
     def read(self, *names: str) -> list[np.ndarray]:
-        """Any of `mask` (as bits), `mean`, `deviation` and `fingerprint`."""
+        """Any of `mask` and `brain` (as bits), `mean`, `deviation`, `censored` (by frame), and what identifies the scan.
+
+        `checksum` covers every value read, `fingerprint` matches an exact copy, and `signature` an altered one.
+        """
         with _PARSING, np.load(self.path.with_suffix(".npz")) as stored:
             return [stored[name] for name in names]
 
     def mask(self, grid: Grid) -> np.ndarray:
+        """The voxels that are stored."""
         return unpack_mask(self.read("mask")[0], grid)
+
+    def brain(self, grid: Grid) -> np.ndarray:
+        return unpack_mask(self.read("brain")[0], grid)
 
     def series(self) -> np.ndarray:
         return mapped(self.path, np.float16).reshape(self.n_frames, -1)
@@ -83,7 +93,13 @@ class PreparedRun:
 
 def cache_entry(run: Run, grid: Grid, strategy: Strategy, folder: Path) -> PreparedRun:
     images = [*run.header.files, *(path.with_suffix(".img") for path in run.header.files if path.suffix == ".hdr")]
-    sources = [path for path in (*images, run.entry.confounds, run.entry.brain_mask) if path and path.exists()]
+    # nilearn's strategies also read the sidecar of the confounds.
+    others = (
+        run.entry.confounds,
+        run.entry.confounds and run.entry.confounds.with_suffix(".json"),
+        run.entry.brain_mask,
+    )
+    sources = [path for path in (*images, *others) if path and path.exists()]
     # The change time also moves when a copy keeps a file's size and modification time.
     stamps = [(str(path.resolve()), (s := path.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for path in sources]
     key = [FORMAT_VERSION, stamps, grid.key, run.repetition_time, strategy.scale == "none", strategy.confounds]
@@ -103,25 +119,33 @@ def fill(entry: PreparedRun, run: Run, grid: Grid, strategy: Strategy) -> None:
         regressors, steady = strategy.regressors(run)
         series, mask = _read_series(run, grid)
         first_values = series[:: max(1, len(series) // 4)].copy()
+        checksum, marks = isal_zlib.crc32(series.ravel().data), noise_marks(series, mask)
         mean, deviation = standardize(series, regressors, steady)
-        kept = deviation > 0
+        kept = in_brain = deviation > 0
         if run.entry.brain_mask is None and kept.any():
-            kept &= _brighter_than_background(mean, deviation)
-        if not kept.any():
+            # A voxel at the edge may be brain in most runs and just too dim in this one, which still has its values.
+            in_brain, kept = (kept & _brighter(mean, deviation, share) for share in (BRAIN_SHARE, BRAIN_SHARE / 2))
+        if not in_brain.any():
             raise InputError(
                 f"{run.entry.image[0]}: no voxel in the analysed grid is finite and varies over time. Check the image, "
                 "and that it is in the same space as the others."
             )
+        brain = mask.copy()
+        brain[mask] = in_brain
         mask[mask] = kept
         with atomic_writer(entry.path) as stream:
             for block in torch.from_numpy(series).split(32):
                 frames = block.half().numpy()
                 stream.writelines([frames] if kept.all() else (frame[kept] for frame in frames))
-        fingerprint = hashlib.sha256(first_values.compress(kept, axis=1).tobytes()).hexdigest()[:16]
+        fingerprint = hashlib.sha256(first_values.compress(in_brain, axis=1).tobytes()).hexdigest()[:16]
         with atomic_writer(entry.path.with_suffix(".npz")) as stream:
-            np.savez(
-                stream, mask=np.packbits(mask), mean=mean[kept], deviation=deviation[kept], fingerprint=fingerprint
-            )
+            statistics = {"mean": mean[kept], "deviation": deviation[kept], "censored": ~steady}
+            facts: dict[str, Any] = statistics | {
+                "checksum": checksum,
+                "fingerprint": fingerprint,
+                "signature": signature_of(marks[in_brain], brain),
+            }
+            np.savez(stream, mask=np.packbits(mask), brain=np.packbits(brain), **facts)
 
 
 def _read_series(run: Run, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
@@ -160,8 +184,8 @@ def _read_series(run: Run, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     return series, mask
 
 
-def _brighter_than_background(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+def _brighter(mean: np.ndarray, deviation: np.ndarray, share: float) -> np.ndarray:
     """Air is dark. Data whose mean was already removed have no background to find."""
     dim, bright = np.percentile(mean[deviation > 0], [2, 98])
-    has_baseline = bright > 3 * np.median(deviation[deviation > 0]) and dim > -BACKGROUND_SHARE * bright
-    return mean > BACKGROUND_SHARE * bright if has_baseline else np.ones(len(mean), bool)
+    has_baseline = bright > 3 * np.median(deviation[deviation > 0]) and dim > -BRAIN_SHARE * bright
+    return mean > share * bright if has_baseline else np.ones(len(mean), bool)

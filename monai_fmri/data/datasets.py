@@ -12,8 +12,10 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 
 from monai_fmri.cohorts.samples import Sample, positions_by
 from monai_fmri.data import team
+from monai_fmri.data.dense import as_volumes, in_network_shape, needs_volumes
 from monai_fmri.data.layout import Layout
 from monai_fmri.data.store import FrameSource, Store
+from monai_fmri.transforms.base import plain
 
 
 def steps_of(transform: Callable | None) -> Sequence[Callable]:
@@ -23,8 +25,9 @@ def steps_of(transform: Callable | None) -> Sequence[Callable]:
 
 
 class SampleDataset(Dataset):
-    """Items `{"image", "label", "index"}`; a store's `image` is packed, `(frames, voxels)`, unless `dense` is a layout.
+    """Items `{"image", "label", "index"}`; a store's `image` is packed, `(frames, voxels)`, unless it `needs_volumes`.
 
+    Volumes come back in the shape that the networks were built for, unless `dense` is true and leaves it to the user.
     `subject_facts` adds an entry for each of its keys, looked up by subject; it may replace `label`.
     """
 
@@ -33,7 +36,7 @@ class SampleDataset(Dataset):
         data: Sequence[Sample],
         source: FrameSource,
         transform: Callable | None = None,
-        dense: Layout | None = None,
+        dense: bool | str = "auto",
         subject_facts: dict[str, dict[str, int]] | None = None,
     ) -> None:
         self.data, self.source, self.transform = data, source, transform
@@ -52,18 +55,21 @@ class SampleDataset(Dataset):
         index, seed = key if isinstance(key, tuple) else (key, None)
         sample = self.data[index]
         image = self.source.frames(sample.run, sample.frames)
-        item = {
-            "image": self.dense.unpack(image) if self.dense and isinstance(self.source, Store) else image,
-            "label": sample.label,
-            "index": index,
-        }
+        layout = self.source.layout if isinstance(self.source, Store) else None
+        if layout and needs_volumes(self.transform, self.dense):
+            image = as_volumes(image, layout)
+        item: Any = {"image": image, "label": sample.label, "index": index}
         item |= {name: of_subject.get(sample.subject, -1) for name, of_subject in self.subject_facts.items()}
-        if self.transform is None:
-            return item
-        steps = steps_of(self.transform)
-        if seed is not None and any(isinstance(step, Randomizable) for step in steps):
-            self.transform.set_random_state(seed)  # type: ignore[attr-defined]
-        return self.transform(item) if steps else item
+        if steps := steps_of(self.transform):
+            assert self.transform is not None
+            if seed is not None and any(isinstance(step, Randomizable) for step in steps):
+                self.transform.set_random_state(seed)  # type: ignore[attr-defined]
+            item = self.transform(item)
+        if isinstance(item, list):  # MONAI's samplers give several crops.
+            item = item[0]
+        if layout and item["image"].ndim == 4 and self.dense in ("auto", False, None):
+            item["image"] = in_network_shape(item["image"], layout)
+        return item | {"image": plain(item["image"])}
 
 
 class StepSampler(Sampler):

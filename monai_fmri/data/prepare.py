@@ -12,8 +12,10 @@ from monai_fmri.cohorts.records import Cohort, Run
 from monai_fmri.cohorts.spaces import REMEDY
 from monai_fmri.data import team
 from monai_fmri.data.cache import PreparedRun, cache_entry, cache_folder, fill
+from monai_fmri.data.coverage import analysed_voxels, count_gaps
 from monai_fmri.data.layout import Layout
-from monai_fmri.data.store import Store
+from monai_fmri.data.signatures import WORTH_COMPARING, matches, share_noise
+from monai_fmri.data.store import Scan, Store
 from monai_fmri.data.strategy import MIXED_CONFOUNDS, Strategy
 from monai_fmri.data.threads import side_by_side
 from monai_fmri.errors import InputError, Problems
@@ -22,10 +24,9 @@ from monai_fmri.images.grids import Grid, bounding_box, only_reorients, resample
 from monai_fmri.images.headers import MAX_VOXELS, grid_of, open_image
 from monai_fmri.images.voxels import read_mask_on
 
-# A voxel missing from many runs could tell them apart, and so their classes.
-SHARE_OF_RUNS = 0.9
 LEAST_COVERAGE = 0.7
 LEAST_MODEL_COVERAGE = 0.5
+COMPARED_VOXELS = 512
 GREY_MATTER = "grey_matter"
 
 
@@ -51,24 +52,28 @@ def prepare(
             raise InputError(f"`voxel_size` {voxel_size:g} gives a grid past {MAX_VOXELS:,} voxels. It is in mm.")
     region = _region(mask, grid, cohort)
     entries = _fill_cache(cohort, grid, strategy, cache_dir)
-    counts = np.zeros(grid.shape, np.int32)
-    for entry in entries:
-        counts += entry.mask(grid)
-    _check_coverage(
-        cohort, entries, counts > len(entries) / 2 - 0.25, grid, LEAST_COVERAGE, f"other runs' brain. {REMEDY}"
-    )
-    common = (counts >= SHARE_OF_RUNS * len(entries)) & region
+    by_run, by_subject = count_gaps(cohort.runs, entries, grid)
+    brain = by_run > len(entries) / 2 - 0.25
+    _check_coverage(cohort, entries, brain, grid, LEAST_COVERAGE, f"other runs' brain. {REMEDY}")
     if within:
         _check_coverage(cohort, entries, within.mask, grid, LEAST_MODEL_COVERAGE, "source model's mask. Use its space.")
         inside = np.zeros(grid.shape, bool)
         inside[within.box] = True
-        common &= inside
+        region = region & inside
+    common = analysed_voxels(by_run, by_subject, len(entries), region)
     if not common.any():
         raise InputError(
             f"{mask or cohort.root}: no voxel of the mask has signal in nine runs of ten. Check its space."
         )
     layout = Layout(grid, input_grid, common, within.box if within else bounding_box(common, box_size))
     store = _store(cohort, entries, layout, strategy)
+    if lost := int((brain & region & ~common).sum()):
+        share = lost / (brain & region).sum()
+        worst = min(zip(cohort.runs, entries, strict=True), key=lambda pair: pair[1].mask(grid)[brain & region].sum())
+        store.notes.append(
+            f"{lost:,} voxel(s) ({share:.0%} of the brain) are left out for everyone, because some runs lack them; "
+            f"{worst[0].name} lacks the most."
+        )
     if mask and mask != GREY_MATTER and not only_reorients(grid_of(open_image(located(mask, cohort.root))), grid):
         store.notes.append(f"The mask was resampled to the analysis grid ({grid}).")
     return store
@@ -130,18 +135,46 @@ def _check_coverage(
     problems.raise_if_any()
 
 
+def _scan(entry: PreparedRun, layout: Layout) -> Scan:
+    checksum, fingerprint, signature, censored = entry.read("checksum", "fingerprint", "signature", "censored")
+    is_whole = entry.mask(layout.grid)[layout.mask].all()
+    return Scan(int(checksum), str(fingerprint), str(signature), np.flatnonzero(censored), not is_whole)
+
+
+def _check_copies(runs: list[Run], store: Store, problems: Problems) -> None:
+    def is_copy(*pair: int) -> bool:
+        masks = [store.runs[run].mask(store.layout.grid) for run in pair]
+        step = 1 + int((masks[0] & masks[1]).sum()) // COMPARED_VOXELS
+        columns = [np.flatnonzero((masks[0] & masks[1])[mask])[::step] for mask in masks]
+        return share_noise(*(store.runs[run].series()[:, own] for run, own in zip(pair, columns, strict=True)))
+
+    first: dict[str, int] = {}
+    original = {index: first.setdefault(scan.fingerprint, index) for index, scan in enumerate(store.scans)}
+    signatures, altered = [scan.signature for scan in store.scans], set()
+    for later, earlier in matches(signatures, signatures, WORTH_COMPARING):
+        if earlier < later == original[later] and is_copy(earlier, later):
+            original[later] = earlier
+            altered.add(later)
+    for later, earlier in original.items():
+        if later != earlier:
+            how = ", rounded, rescaled or trimmed" if later in altered else ""
+            problems.add(
+                f"{runs[earlier].entry.image[0]} and {runs[later].entry.image[0]} hold the same scan{how}. Remove one."
+            )
+
+
 def _store(cohort: Cohort, entries: list[PreparedRun], layout: Layout, strategy: Strategy) -> Store:
-    fingerprints = [str(entry.read("fingerprint")[0]) for entry in entries]
-    problems, first = Problems(), dict[str, Run]()
-    for run, fingerprint in zip(cohort.runs, fingerprints, strict=True):
-        if (other := first.setdefault(fingerprint, run)) is not run:
-            problems.add(f"{other.entry.image[0]} and {run.entry.image[0]} hold the same scan. Remove one.")
-    store = Store(entries, layout, strategy, fingerprints)
+    store, problems = Store(entries, layout, strategy, [_scan(entry, layout) for entry in entries]), Problems()
+    _check_copies(cohort.runs, store, problems)
     for index, run in enumerate(cohort.runs if strategy.scale == "percent" else []):
         mean, deviation = store.statistics(index)
         if np.mean(mean[deviation > 0] > deviation[deviation > 0]) < 0.5:
             problems.add(f"{run.entry.image[0]}: its mean was removed, so it has no percent change. Use unscaled data.")
     problems.raise_if_any()
+    if lacking := sum(scan.lacks_voxels for scan in store.scans):
+        store.notes.append(
+            f"{lacking} run(s) lack some analysed voxels, which are given the mean response in training."
+        )
     if moved := sum(not only_reorients(run.header.grid, layout.grid) for run in cohort.runs):
         store.notes.append(f"{moved} run(s) were resampled to the analysis grid ({layout.grid}).")
     return store

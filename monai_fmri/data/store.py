@@ -42,14 +42,25 @@ class Columns:
         return bool(self.kept.all() and self.present.all())
 
 
+@dataclass(frozen=True)
+class Scan:
+    """What identifies a run's content (see `PreparedRun.read`), its censored frames, and whether it lacks voxels."""
+
+    checksum: int
+    fingerprint: str
+    signature: str
+    censored: np.ndarray
+    lacks_voxels: bool
+
+
 @dataclass
 class Store:
-    """A cohort's prepared runs, in the order of its runs. Voxels that a run lacks read as zero."""
+    """A cohort's prepared runs, in the order of its runs. What a run lacks reads as zero: see `data.missing`."""
 
     runs: list[PreparedRun]
     layout: Layout
     strategy: Strategy
-    fingerprints: list[str]
+    scans: list[Scan]
     notes: list[str] = field(default_factory=list)
     _columns: dict[int, Columns] = field(default_factory=dict, repr=False)
 
@@ -60,7 +71,11 @@ class Store:
     @property
     def identity(self) -> list[object]:
         """Changes when the scans, the mask or the cleaning do."""
-        return [self.fingerprints, self.layout.to_dict(), vars(self.strategy)]
+        return [[scan.checksum for scan in self.scans], self.layout.to_dict(), vars(self.strategy)]
+
+    @property
+    def lacks_voxels(self) -> bool:
+        return any(scan.lacks_voxels for scan in self.scans)
 
     def statistics(self, run: int) -> tuple[np.ndarray, np.ndarray]:
         """Packed mean and deviation of the run's intensities."""
@@ -115,6 +130,16 @@ class Store:
         single = empty(FRAMES_AT_ONCE, stored.shape[1])
         scores = torch.cat([single[: len(block)].copy_(block) @ moved.T for block in stored.split(FRAMES_AT_ONCE)])
         return scores if columns.offset is None else scores + weights @ columns.offset
+
+    def weighted_sums(self, run: int, weights: torch.Tensor) -> torch.Tensor:
+        """`weights`, `(rows, frames)`, times the run's departures from its mean; zero for a voxel that it lacks."""
+        columns, stored = self.columns(run), torch.from_numpy(self.runs[run].series())
+        sums, single = torch.zeros(len(weights), stored.shape[1]), empty(FRAMES_AT_ONCE, stored.shape[1])
+        for own, block in zip(weights.split(FRAMES_AT_ONCE, dim=1), stored.split(FRAMES_AT_ONCE), strict=True):
+            sums.addmm_(own, single[: len(block)].copy_(block))
+        packed = np.zeros((len(weights), self.n_voxels), np.float32)
+        packed[:, columns.present] = sums.numpy()[:, columns.kept]
+        return torch.from_numpy(packed) if columns.gain is None else torch.from_numpy(packed) * columns.gain
 
     def _standardized(self, run: int, frames: np.ndarray, columns: Columns) -> torch.Tensor:
         stored = self.runs[run].series()

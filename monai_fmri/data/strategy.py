@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from monai_fmri.cohorts.confounds import STANDARD, read_confounds
+from monai_fmri.cohorts.confounds import NILEARN_STRATEGIES, STANDARD, nilearn_confounds, read_confounds
 from monai_fmri.cohorts.events import as_texts
 from monai_fmri.cohorts.records import Run
 from monai_fmri.errors import InputError, Problems
 from monai_fmri.images.cleaning import drift_regressors
 
-NILEARN_STRATEGIES = ("simple", "scrubbing", "compcor", "ica_aroma")
 MIXED_CONFOUNDS = "One strategy serves every run: add them, or set `confounds` to none."
 
 
@@ -59,9 +58,9 @@ class Strategy:
             if isinstance(self.confounds, list):
                 columns += [confounds.column(name) for name in self.confounds]
         if isinstance(self.confounds, str):
-            series, kept = self._from_nilearn(run)
+            series, kept = nilearn_confounds(run, self.confounds)
             columns.append(series)
-            steady = steady if kept is None else steady & np.isin(np.arange(run.n_frames), kept)
+            steady = steady & kept
         regressors = np.column_stack(columns)
         if steady.sum() <= regressors.shape[1]:
             raise InputError(
@@ -69,12 +68,3 @@ class Strategy:
                 "series. Leave the run out, or choose fewer `confounds`."
             )
         return regressors, steady
-
-    def _from_nilearn(self, run: Run) -> tuple[np.ndarray, np.ndarray | None]:
-        from nilearn.interfaces.fmriprep import load_confounds_strategy
-
-        try:
-            series, kept = load_confounds_strategy(str(run.entry.image[0]), denoise_strategy=self.confounds)
-        except (ValueError, KeyError) as error:
-            raise InputError(f"{run.entry.confounds}: nilearn cannot apply `{self.confounds}`: {error}") from error
-        return np.nan_to_num(series.to_numpy(float)), kept

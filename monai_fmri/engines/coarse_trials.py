@@ -21,7 +21,7 @@ class CoarseTrials:
     def __init__(self, dataset: SampleDataset, store: Store, coarsen: nn.Module, cache_dir: str | Path | None) -> None:
         def coarse(index: int) -> np.ndarray:
             image = dataset[index]["image"]
-            return coarsen((image if dataset.dense else store.layout.unpack(image))[None]).numpy()
+            return coarsen((image if image.ndim == 4 else store.layout.unpack(image))[None]).numpy()
 
         self.row_of = {(trial.run, trial.frames.tobytes()): row for row, trial in enumerate(dataset.data)}
         with side_by_side(coarse, range(len(dataset))) as trials:

@@ -34,7 +34,8 @@ class Evidence:
         """Rows made from `series`, and `(samples, positions)` indices into them."""
         if not self.estimates:
             return series, torch.from_numpy(np.stack([sample.frames for sample in own]))
-        estimator = single_event_estimator(self.samples.cohort.runs[run], [sample.event for sample in own])
+        cases = [sample.event for sample in own]
+        estimator = single_event_estimator(self.samples, self.samples.cohort.runs[run], cases)
         return torch.from_numpy(estimator).float() @ series, torch.arange(len(own))[:, None]
 
     def scores(self, items: list[Sample], weights: torch.Tensor, frame_weights: torch.Tensor) -> torch.Tensor:

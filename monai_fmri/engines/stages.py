@@ -23,6 +23,7 @@ from monai_fmri.networks.encoders import CompactEncoder
 from monai_fmri.transforms import LoopFramesd, RandTemporalWindowd, TemporalWindowd
 
 VOXELS_AT_ONCE = 2**22
+SCRATCH = ".embeddings"
 FRAME_PICKERS = (LoopFramesd, RandTemporalWindowd, TemporalWindowd)
 
 
@@ -123,4 +124,4 @@ def prediction_stage(
 ) -> Stage:
     if output_dir is None or not can_embed_once(path, [transform]):
         return Stage(hardware.place(path), store, store.layout)
-    return attention_stage(path, store, samples, hardware, Path(output_dir) / "fits", 0, [transform], frozen=True)
+    return attention_stage(path, store, samples, hardware, Path(output_dir) / SCRATCH, 0, [transform], frozen=True)

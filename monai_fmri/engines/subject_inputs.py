@@ -49,17 +49,17 @@ def as_logits(log_odds: np.ndarray | torch.Tensor) -> torch.Tensor:
     return torch.nn.functional.pad(torch.as_tensor(log_odds).float()[:, None], (1, 0))
 
 
+def response_volumes(trials: Samples, store: Store, own: list[Sample]) -> torch.Tensor:
+    """`(types, X, Y, Z)` for one subject, NaN for a type that they lack."""
+    volumes = store.layout.unpack(mean_responses(trials, store, own))
+    volumes[sorted(set(range(len(trials.classes))) - {trial.label for trial in own})] = torch.nan
+    return volumes
+
+
 def linear_logits(network: Prognosis, trials: Samples, store: Store, subjects: list[str]) -> torch.Tensor:
-    """A trial type that a subject lacks counts as the training mean, and so adds nothing."""
-    weights, of_subject, log_odds = store.layout.pack(network.linear_weights.cpu()), by_subject(trials.items), []
-    for subject in subjects:
-        scores = (weights * mean_responses(trials, store, of_subject[subject])).sum(
-            dim=1
-        ) - network.linear_offsets.cpu()
-        log_odds.append(
-            scores[sorted({trial.label for trial in of_subject[subject]})].sum() + network.linear_bias.cpu()
-        )
-    return as_logits(torch.stack(log_odds))
+    of_subject, device = by_subject(trials.items), network.linear_weights.device
+    each = (response_volumes(trials, store, of_subject[subject])[None].to(device) for subject in subjects)
+    return torch.cat([network.linear_logits(responses).cpu() for responses in each])
 
 
 def outcome_probabilities(network: Prognosis, linear: torch.Tensor, ensemble: torch.Tensor | None) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Each subject's mean response to each trial type, estimated with all events modelled."""
 
 from collections import defaultdict
+from collections.abc import Iterable
+from copy import copy
 from pathlib import Path
 
 import numpy as np
@@ -53,12 +55,30 @@ class SubjectResponses:
             Smoother(self.layout, width * self.layout.grid.voxel_size.min()) for width in WIDTHS_IN_VOXELS
         ]
         of_subject = by_subject(trials.items)
-        own = [of_subject[subject] for subject in subjects]
-        self.counts = np.array([np.bincount(labels_of(items), minlength=len(trials.classes)) for items in own])
-        responses = (mean_responses(trials, store, items)[None] for items in own)
-        rows = (torch.cat([smoother(one) for smoother in self.smoothers], dim=2).numpy() for one in responses)
+        self._trials, self._own, self._cache_dir = trials, [of_subject[subject] for subject in subjects], cache_dir
+        self.counts = np.array([np.bincount(labels_of(own), minlength=len(trials.classes)) for own in self._own])
+        self.values = self._joined(self._row(store, own) for own in self._own)
+
+    def _row(self, store: Store, own: list[Sample]) -> np.ndarray:
+        responses = mean_responses(self._trials, store, own)[None]
+        return torch.cat([smoother(responses) for smoother in self.smoothers], dim=2).numpy()
+
+    def _joined(self, rows: Iterable[np.ndarray]) -> list[np.ndarray]:
         ends = np.cumsum([smoother.n_voxels for smoother in self.smoothers])
-        self.values = np.split(spilled(rows, cache_dir), ends[:-1], axis=2)
+        return np.split(spilled(rows, self._cache_dir), ends[:-1], axis=2)
+
+    def filled_from(self, store: Store) -> "SubjectResponses":
+        """With the subjects who lack voxels read again from `store`, which fills those with one split's mean."""
+        if not store.lacks_voxels:
+            return self
+        filled = copy(self)
+        filled.values = self._joined(
+            self._row(store, own)
+            if any(store.scans[trial.run].lacks_voxels for trial in own)
+            else np.concatenate([values[row : row + 1] for values in self.values], axis=2)
+            for row, own in enumerate(self._own)
+        )
+        return filled
 
     def rows(self, subjects: list[str]) -> np.ndarray:
         row_of = {subject: row for row, subject in enumerate(self.subjects)}

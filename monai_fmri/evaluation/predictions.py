@@ -62,6 +62,11 @@ class Predictions:
             "balanced_accuracy": float(np.mean([correct[self.labels == label].mean() for label in set(self.labels)])),
         }
 
+    def guessing(self) -> dict[str, float]:
+        """The best that a fixed answer gets: the commonest class's share in accuracy, and 1 / classes in balanced."""
+        counts = np.bincount(self.labels)
+        return {"chance": float(counts.max() / counts.sum()), "balanced_chance": 1 / int(np.count_nonzero(counts))}
+
     def confusion(self) -> np.ndarray:
         counts = np.zeros((len(self.classes),) * 2)
         np.add.at(counts, (self.labels, self.predicted()), 1)
@@ -90,7 +95,7 @@ def decoding_metrics(predictions: Predictions, simulated: bool) -> dict[str, Any
         "n_test_groups": len(set(predictions.groups[predictions.by_repeat[0]])),
         "simulated": simulated,
         "classes": predictions.classes,
-        "chance": 1 / len(predictions.classes),
+        **predictions.guessing(),
         "accuracy_by_repeat": [float(correct[rows].mean()) for rows in predictions.by_repeat],
         "baselines": {name: predictions.accuracy(name) for name in predictions.probabilities if name != HEADLINE},
     }

@@ -6,7 +6,6 @@ import numpy as np
 from scipy import special, stats
 
 from monai_fmri.evaluation.predictions import HEADLINE, Predictions
-from monai_fmri.evaluation.subject_controls import NUISANCES
 
 
 def area_under_curve(labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -98,16 +97,7 @@ def prognosis_metrics(predictions: Predictions, simulated: bool) -> dict[str, An
             "classes": predictions.classes,
             "positive": predictions.classes[1],
             "simulated": simulated,
-            "confounded_by": [name for name in NUISANCES if name in baselines and _explains(baselines[name], sizes)],
+            **predictions.guessing(),
             "baselines": baselines,
         }
-    )
-
-
-def _explains(control: dict[str, Any], sizes: np.ndarray) -> bool:
-    """A warning should come early, so it uses the plain rank test at 1%, without the allowance for folds."""
-    # With few distinct values, as for site, ties between folds pull the pooled AUC below the balanced accuracy.
-    return bool(
-        max(control["auc"], control["balanced_accuracy"])
-        > 0.5 + stats.norm.ppf(0.99) * np.sqrt((sizes.sum() + 1) / (12 * sizes.prod()))
     )

@@ -1,10 +1,14 @@
 """What evaluation and inference share in every bundle."""
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from monai_fmri.cohorts.groups import Groups
 from monai_fmri.cohorts.samples import Samples
+from monai_fmri.data.look_alikes import look_alikes
+from monai_fmri.data.missing import mean_response, with_frames_filled, with_voxels_filled
 from monai_fmri.errors import InputError
 from monai_fmri.experiments import outputs
 from monai_fmri.experiments.provenance import UNCHECKED, Provenance
@@ -12,18 +16,30 @@ from monai_fmri.experiments.wiring import Wiring
 
 
 def with_new_data(wiring: Wiring) -> Wiring:
-    wiring = wiring.keeping("model", "cohort", "samples", "store")
-    if not wiring["cohort"].runs:
+    """The scans in the model's space, with what they lack filled in."""
+    wiring = wiring.keeping("model", "cohort")
+    model, cohort = wiring["model"], wiring["cohort"]
+    if not cohort.runs:
         raise InputError("no data given. Set `dataset_dir`, or `data_list`.")
-    return wiring
+    cohort.notes.extend(model.space.check(cohort.runs, model.layout.input_grid))
+    samples = wiring["samples"]
+    store = with_frames_filled(samples, wiring["store"], wiring["cache_dir"])
+    if store.lacks_voxels:
+        # For a model that holds no mean, that of these runs is the nearest thing.
+        mean = model.mean_response
+        mean = mean_response(samples, store, range(len(cohort.runs))) if mean is None else mean
+        store = with_voxels_filled(samples, store, mean)
+    return wiring.derive(samples=samples, store=store)
 
 
-def claim_for_model(wiring: Wiring, *data: Any) -> tuple[Wiring, Path]:
+def claimed_for_model(wiring: Wiring, *data: Any) -> AbstractContextManager[tuple[Wiring, Path]]:
     samples, store = wiring["samples"], wiring["store"]
     outputs.log_data(samples, store, "trial" if wiring["model"].recipe["kind"] == "prognosis" else "window")
-    return outputs.claim_output(
-        wiring, outputs.samples_digest(samples), store.identity, wiring["model"].checksum, *data
-    )
+    return outputs.claimed(wiring, outputs.samples_digest(samples), store.identity, wiring["model"].checksum, *data)
+
+
+def groups_of(wiring: Wiring, samples: Samples, group: str | None) -> Groups:
+    return Groups(samples, group).with_look_alikes(look_alikes(samples.cohort, wiring["store"]))
 
 
 def unseen_samples(wiring: Wiring) -> tuple[Samples, list[str]]:
@@ -31,17 +47,22 @@ def unseen_samples(wiring: Wiring) -> tuple[Samples, list[str]]:
     samples, provenance = wiring["samples"], Provenance.read(wiring["model"].path.parent)
     if provenance is None:
         return samples, [UNCHECKED]
-    seen = provenance.seen_runs(provenance.final, samples.cohort, wiring["store"], wiring["same_subjects"])
-    if provenance.group not in ("subject", "run") and samples.cohort.participants.find(provenance.group):
-        # Relatives of a training subject are no more new than in the training run's own splits.
-        column, runs = samples.cohort.participants.column(provenance.group), samples.cohort.runs
-        known = {column.get(runs[index].subject) for index in seen} - {None}
-        seen |= {index for index, run in enumerate(runs) if column.get(run.subject) in known}
+    cohort = samples.cohort
+    overlaps = provenance.overlaps(cohort, wiring["store"], wiring["same_subjects"])
+    seen = {index for overlap in overlaps for index in overlap.seen(provenance.final)}
+    if provenance.group not in ("subject", "run") and cohort.participants.find(provenance.group):
+        # Those who share a group with a training subject are no more new than in the training run's own splits.
+        column = cohort.participants.column(provenance.group)
+        known = {column.get(cohort.runs[index].subject) for index in seen} - {None}
+        seen |= {index for index, run in enumerate(cohort.runs) if column.get(run.subject) in known}
+    if seen and wiring["group"] is None:
+        people = groups_of(wiring, samples, None)
+        seen |= {sample.run for sample in people.select(samples.items, people.holding(seen))}
     for index in sorted(seen):
-        samples.left_out.add("run", "seen in the model's training", samples.cohort.runs[index].subject)
+        samples.left_out.add("run", "seen in the model's training", cohort.runs[index].subject)
     if not (items := [sample for sample in samples.items if sample.run not in seen]):
         raise InputError(
-            f"{samples.cohort.root}: all these subjects trained the model, so none can test it; the run's metrics.json "
+            f"{cohort.root}: all these subjects trained the model, so none can test it; the run's metrics.json "
             "has its held-out score. If they are other people with the same ids, set `same_subjects` to false."
         )
     return replace(samples, items=items), [] if provenance.complete else [UNCHECKED]

@@ -10,10 +10,12 @@ from monai_fmri.cohorts.tables import write_table
 from monai_fmri.data import team
 from monai_fmri.experiments import outputs
 from monai_fmri.experiments.decoding import cross_validate
+from monai_fmri.experiments.definitions import targets_in
 from monai_fmri.experiments.wiring import Wiring
 from monai_fmri.files import read_json
 from monai_fmri.report import overviews
 from monai_fmri.report.page import write_report
+from monai_fmri.written import own
 
 
 def compare(wiring: Wiring) -> Path:
@@ -25,11 +27,20 @@ def compare(wiring: Wiring) -> Path:
     plan = wiring.config["comparison"]
     wiring = wiring.keeping("hardware", "data_folder")
     first = wiring.keeping("cohort")
-    simulated = first["cohort"].simulated
-    folder = outputs.claim_output(first, outputs.samples_digest(first["samples"]), first["store"].identity)[1]
-    if outputs.is_finished(folder):
-        return outputs.announce(folder)
-    homes = {name: folder / "variants" / name for name in plan["variants"]}
+    distinct = {str(variant.get("changes")): variant.get("changes") for variant in plan["variants"].values()}
+    each_data = (wiring.derive(changes) for changes in distinct.values())
+    data = [(outputs.samples_digest(one["samples"]), one["store"].identity, one["groups"].of_run) for one in each_data]
+    with outputs.claimed(first, data) as (_, folder):
+        if not outputs.is_finished(folder):
+            homes = {name: outputs.child_folder(folder, f"variants/{name}") for name in plan["variants"]}
+            _run_variants(wiring, plan, homes)
+            if team.is_lead() and all((home / outputs.FINISHED).exists() for home in homes.values()):
+                with outputs.locked(folder):
+                    _conclude(folder, plan, homes, first["cohort"].simulated)
+    return outputs.announce(folder)
+
+
+def _run_variants(wiring: Wiring, plan: dict[str, Any], homes: dict[str, Path]) -> None:
     for name, variant in plan["variants"].items():
         changes = ConfigParser.load_config_file(wiring.folder / variant["overlay"]) if "overlay" in variant else {}
         changes |= {**variant.get("changes", {}), "overwrite": False}
@@ -37,17 +48,21 @@ def compare(wiring: Wiring) -> Path:
             if not outputs.is_finished(homes[variant["source"]]):
                 continue  # Other tasks of an array are still fitting it.
             changes |= plan["transfer"] | {"model_dir": str(homes[variant["source"]]), "mode": variant["mode"]}
+            changes["source::trust"] = list(targets_in([wiring.config, changes]))
         outputs.log.info("%s", variant["title"])
         cross_validate(wiring.derive(changes, output_dir=homes[name]))
-    if team.is_lead() and all((home / outputs.FINISHED).exists() for home in homes.values()):
-        each = {name: read_json(home / outputs.FINISHED) for name, home in homes.items()}
-        rows = [_row(name, variant, each[name]) for name, variant in plan["variants"].items()]
-        with outputs.locked(folder):
-            write_table(folder / "table.tsv", rows, simulated)
-            write_report(folder, plan["title"], simulated, overviews.comparison_sections(rows, plan["variants"], each))
-            lines = [f"  {row['model']}: {overviews.mean_and_deviation(row['mean'], row['deviation'])}" for row in rows]
-            outputs.finish(folder, {"simulated": simulated, "variants": rows}, "\n".join([plan["title"], *lines]))
-    return outputs.announce(folder)
+
+
+def _conclude(folder: Path, plan: dict[str, Any], homes: dict[str, Path], simulated: bool) -> None:
+    each = {name: read_json(home / outputs.FINISHED) for name, home in homes.items()}
+    rows = [_row(name, variant, each[name]) for name, variant in plan["variants"].items()]
+    write_table(own(folder, "table.tsv"), rows, simulated)
+    write_report(folder, plan["title"], simulated, overviews.comparison_sections(rows, plan["variants"], each))
+    summary, warnings = (
+        overviews.comparison_summary(plan["title"], rows, each),
+        overviews.comparison_warnings(rows, each),
+    )
+    outputs.finish(folder, {"simulated": simulated, "variants": rows}, summary, warnings)
 
 
 def _row(name: str, variant: dict[str, Any], metrics: dict[str, Any]) -> dict[str, Any]:

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from monai_fmri.cohorts.groups import Groups
 from monai_fmri.cohorts.samples import Sample, Samples
-from monai_fmri.cohorts.splits import Groups, Split, listed_split, make_splits
+from monai_fmri.cohorts.splits import Split, listed_split, make_splits
 from monai_fmri.cohorts.tables import write_table
 from monai_fmri.data.store import Store
 from monai_fmri.engines.views import Views
@@ -15,7 +16,8 @@ from monai_fmri.errors import InputError
 from monai_fmri.evaluation.predictions import Predictions, decoding_metrics
 from monai_fmri.experiments import outputs, within_subject
 from monai_fmri.experiments.decoding_fit import fit_decoder
-from monai_fmri.experiments.fits import Result, final_split, run_fits
+from monai_fmri.experiments.definitions import targets_in
+from monai_fmri.experiments.fits import Result, final_split, run_fits, with_data
 from monai_fmri.experiments.models import load_model
 from monai_fmri.experiments.provenance import Provenance
 from monai_fmri.experiments.settings import checked, choice
@@ -27,6 +29,7 @@ from monai_fmri.files import write_bytes
 from monai_fmri.report import brains, data_sections
 from monai_fmri.report import decoding as sections
 from monai_fmri.report.page import Block, Section, write_report
+from monai_fmri.written import own
 
 
 def plan_splits(samples: Samples, groups: Groups, folds: int | None, repeats: int, seed: int) -> list[Split]:
@@ -40,8 +43,10 @@ def plan_splits(samples: Samples, groups: Groups, folds: int | None, repeats: in
 def plan_transfer_splits(
     source: Source, samples: Samples, store: Store, groups: Groups, folds: int | None, repeats: int, seed: int
 ) -> list[Split]:
-    if listed_split(groups, seed):
-        return plan_splits(samples, groups, folds, repeats, seed)
+    if listed := listed_split(groups, seed, source.spent(None, samples.cohort, store, groups)[1]):
+        plan_splits(samples, groups, folds, repeats, seed)
+        source.fit_for(listed, samples.cohort, store, groups)
+        return [listed]
     plan = {"kind": groups.kind, "folds": folds, "repeats": repeats, "seed": seed}
     return source.splits(samples.cohort, store, groups, groups.strata(samples.items), **plan)
 
@@ -57,18 +62,23 @@ def cross_validate(wiring: Wiring) -> Path:
     wiring = wiring.keeping("hardware", "region_atlas", "cohort")
     if wiring["benchmark"] and not wiring["cohort"].benchmark:
         raise InputError(f"{wiring['cohort'].root}: `benchmark` applies to HCP folders only. Use `conditions`.")
-    wiring = wiring.keeping("source", "samples", "groups", "splits", "store", "controls")
-    samples, groups, source, splits = (wiring[id] for id in ("samples", "groups", "source", "splits"))
-    data = (outputs.samples_digest(samples), wiring["store"].identity, groups.of_run, source and source.model.checksum)
-    wiring, folder = outputs.claim_output(wiring, *data, splits)
-    if not outputs.is_finished(folder):
-        outputs.log_data(samples, wiring["store"], "event")
-        run_fits(
-            wiring,
-            {split.name: {"split": split} for split in splits},
-            partial(fit_decoder, Views(samples, wiring["store"], wiring["cache_dir"])),
-            lambda done: _conclude(wiring, done),
-        )
+    wiring = wiring.keeping("source")
+    cohort, source, atlas = wiring["cohort"], wiring["source"], wiring["region_atlas"]
+    if source is not None:
+        cohort.notes.extend(source.model.space.check(cohort.runs, source.model.layout.input_grid))
+    wiring = with_data(wiring).keeping("controls")
+    samples, store, groups, splits = (wiring[id] for id in ("samples", "store", "groups", "splits"))
+    wiring["controls"].add_coverage(store)
+    data = (outputs.samples_digest(samples), store.identity, groups.of_run, source and source.model.checksum, splits)
+    with outputs.claimed(wiring, *data, atlas and atlas.identity) as (wiring, folder):
+        if not outputs.is_finished(folder):
+            outputs.log_data(samples, store, "event")
+            run_fits(
+                wiring,
+                {split.name: {"split": split} for split in splits},
+                partial(fit_decoder, Views(samples, store, wiring["cache_dir"])),
+                lambda done: _conclude(wiring, done),
+            )
     return folder
 
 
@@ -91,12 +101,14 @@ def _conclude(wiring: Wiring, results: dict[str, Result]) -> None:
     tests = [(split, results[split.name]["probabilities"]) for split in splits if split.test]
     predictions = held_out_events(samples, groups, tests)
     metrics = decoding_metrics(predictions, simulated)
-    write_bytes(folder / "model.pt", (folder / "fits" / final / "model.pt").read_bytes())
-    write_table(folder / "predictions.tsv", predictions.rows(), simulated)
+    metrics["confounded_by"] = wiring["controls"].confounders(metrics)
+    write_bytes(own(folder, "model.pt"), (folder / "fits" / final / "model.pt").read_bytes())
+    write_table(own(folder, "predictions.tsv"), predictions.rows(), simulated)
     provenance = Provenance.of(samples.cohort, store, groups, splits)
     (source.extend(provenance, samples.cohort, store, groups) if source else provenance).write(folder, simulated)
-    model, backdrop = load_model(folder), brains.Backdrop(store)
-    warnings = (source.warnings if source else []) + sections.all_warnings(metrics, samples)
+    trusted = [*targets_in(wiring.config), *(source.model.trust if source else ())]
+    model, backdrop = load_model(folder, trust=trusted), brains.Backdrop(store)
+    warnings = (source.warnings if source else []) + sections.control_warnings(metrics) + groups.warnings
     method = sections.describe_windows(samples, model.recipe["estimates"]) + (
         f" {source.description}" if source else ""
     )
@@ -105,7 +117,7 @@ def _conclude(wiring: Wiring, results: dict[str, Result]) -> None:
         _explanations(wiring, results, results[final], model.network, backdrop),
         sections.fitting_section(results, method),
         data_sections.data_section(samples, store, backdrop, "event"),
-        data_sections.splits_section(splits, groups.kind),
+        data_sections.splits_section(splits, groups.kind, model.network.attention is not None),
     ]
     write_report(folder, "Task decoding with BAnD", simulated, report)
     curves = {name: result["histories"] for name, result in results.items()}
@@ -122,12 +134,14 @@ def _explanations(
     interval = samples.timing["frame_interval"] * wiring["stride"]
     seconds = samples.timing["delay"] + interval * np.arange(samples.n_frames)
     maps = MapWriter(folder, layout, wiring["region_atlas"], samples.cohort.simulated)
-    for label in explanation.means if explanation.layer else ():
-        frames = explanation.grad_cam(label, layout)
+    for label in explanation.means:
+        if explanation.layer is None:
+            break
+        frames = explanation.evidence(label, layout)
         shown = (
             min(wiring["map_frame"], len(frames)) - 1 if wiring["map_frame"] else frames.max(axis=(1, 2, 3)).argmax()
         )
-        maps.add("grad_cam", samples.classes[label], frames, int(shown), interval)
+        maps.add(explanation.layer.kind, samples.classes[label], frames, int(shown), interval)
     for name, pattern in zip(samples.classes, final.get("patterns", ()), strict=False):
         maps.add("pattern", name, pattern[None].numpy())
     rows = [
@@ -137,7 +151,7 @@ def _explanations(
         for frame, time in enumerate(seconds)
     ]
     if rows:
-        write_table(folder / "importance_over_time.tsv", rows, samples.cohort.simulated)
+        write_table(own(folder, "importance_over_time.tsv"), rows, samples.cohort.simulated)
     weights = None if network.voxel is None else network.voxel.frame_weights.numpy()
     blocks: list[Block] = [sections.time_pictures(explanation, samples.classes, seconds, weights)]
     return Section(

@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from monai_fmri.cohorts.groups import Groups
 from monai_fmri.cohorts.records import Cohort
 from monai_fmri.cohorts.samples import Samples, by_run
-from monai_fmri.cohorts.splits import Groups, Split, deal
+from monai_fmri.cohorts.splits import Split, deal
 from monai_fmri.cohorts.tables import write_table
 from monai_fmri.cohorts.windows import cut_windows, sliding_windows
 from monai_fmri.data import team
 from monai_fmri.engines.evidence import Evidence
+from monai_fmri.engines.stages import SCRATCH
 from monai_fmri.errors import InputError
 from monai_fmri.evaluation.event_controls import EventControls, majority
 from monai_fmri.evaluation.predictions import decoding_metrics, prediction_row
 from monai_fmri.experiments import outputs
-from monai_fmri.experiments.applying import claim_for_model, unseen_samples, with_new_data
+from monai_fmri.experiments.applying import claimed_for_model, groups_of, unseen_samples, with_new_data
 from monai_fmri.experiments.decoding import event_case, held_out_events
 from monai_fmri.experiments.decoding_fit import path_probabilities
 from monai_fmri.experiments.models import TrainedModel
@@ -26,6 +28,7 @@ from monai_fmri.experiments.wiring import Wiring
 from monai_fmri.report import brains, charts, data_sections
 from monai_fmri.report import decoding as sections
 from monai_fmri.report.page import Block, Section, Table, Text, write_report
+from monai_fmri.written import own
 
 MOST_PLOTTED = 12
 CONTROL_FOLDS = 5
@@ -39,7 +42,7 @@ def cut_for_model(cohort: Cohort, model: TrainedModel, sliding: bool | str = Fal
         samples = sliding_windows(cohort, classes=model.classes, n_frames=model.recipe["n_frames"], timing=timing)
         samples.timing = timing | {"sliding": True}
     else:
-        samples = cut_windows(cohort, classes=model.classes, **timing)
+        samples = cut_windows(cohort, classes=model.classes, confounds=model.strategy.confounds, **timing)
         for run in lacking:
             samples.left_out.add("run", "no events (set `sliding` to predict it)", run.subject)
     if cohort.runs and not samples.items:
@@ -58,37 +61,39 @@ def _probabilities(wiring: Wiring) -> dict[str, np.ndarray]:
     team.gather(None)
     if not team.is_lead():
         return {}
-    shutil.rmtree(wiring["output_dir"] / "fits", ignore_errors=True)
+    shutil.rmtree(wiring["output_dir"] / SCRATCH, ignore_errors=True)
     return {name: values.numpy() for name, values in path_probabilities(network, attention, voxel).items()}
 
 
 def infer(wiring: Wiring) -> Path:
-    wiring, folder = claim_for_model(with_new_data(wiring))
-    if not outputs.is_finished(folder) and (probabilities := _probabilities(wiring).get("model")) is not None:
-        model, samples, store = wiring["model"], wiring["samples"], wiring["store"]
-        simulated, is_sliding = samples.cohort.simulated or model.recipe["simulated"], samples.timing.get("sliding")
-        is_labelled = any(sample.event.label for sample in samples.items)
-        cases = [
-            event_case(samples, one) | ({"label": one.event.label} if is_labelled else {}) for one in samples.items
-        ]
-        rows = (prediction_row(case, model.classes, row) for case, row in zip(cases, probabilities, strict=True))
-        write_table(folder / "predictions.tsv", rows, simulated)
-        unit = "window" if is_sliding else "event"
-        summary = f"Predicted {len(cases)} {unit}s in {len(by_run(samples.items))} run(s); see predictions.tsv."
-        counts = np.bincount(probabilities.argmax(axis=1), minlength=len(model.classes))
-        blocks: list[Block] = [
-            Text(summary, "lead"),
-            Text("No accuracy is given here: evaluate.json measures it, leaving out the model's training subjects."),
-            Table(["Class", "Times predicted"], list(zip(model.classes, counts, strict=True))),
-        ]
-        report = [
-            Section("Result", blocks),
-            Section("Over time", _over_time(samples, probabilities) if is_sliding else []),
-            data_sections.data_section(samples, store, brains.Backdrop(store), unit),
-        ]
-        write_report(folder, "Predictions by BAnD", simulated, report)
-        outputs.finish(folder, {"n_predicted": len(cases), "simulated": simulated}, summary)
+    with claimed_for_model(with_new_data(wiring)) as (wiring, folder):
+        if not outputs.is_finished(folder) and (probabilities := _probabilities(wiring)):
+            _report_predictions(wiring, folder, probabilities["model"])
     return outputs.announce(folder)
+
+
+def _report_predictions(wiring: Wiring, folder: Path, probabilities: np.ndarray) -> None:
+    model, samples, store = wiring["model"], wiring["samples"], wiring["store"]
+    simulated, is_sliding = samples.cohort.simulated or model.recipe["simulated"], samples.timing.get("sliding")
+    is_labelled = any(sample.event.label for sample in samples.items)
+    cases = [event_case(samples, one) | ({"label": one.event.label} if is_labelled else {}) for one in samples.items]
+    rows = (prediction_row(case, model.classes, row) for case, row in zip(cases, probabilities, strict=True))
+    write_table(own(folder, "predictions.tsv"), rows, simulated)
+    unit = "window" if is_sliding else "event"
+    summary = f"Predicted {len(cases)} {unit}s in {len(by_run(samples.items))} run(s); see predictions.tsv."
+    counts = np.bincount(probabilities.argmax(axis=1), minlength=len(model.classes))
+    blocks: list[Block] = [
+        Text(summary, "lead"),
+        Text("No accuracy is given here: evaluate.json measures it, leaving out the model's training subjects."),
+        Table(["Class", "Times predicted"], list(zip(model.classes, counts, strict=True))),
+    ]
+    report = [
+        Section("Result", blocks),
+        Section("Over time", _over_time(samples, probabilities) if is_sliding else []),
+        data_sections.data_section(samples, store, brains.Backdrop(store), unit),
+    ]
+    write_report(folder, "Predictions by BAnD", simulated, report)
+    outputs.finish(folder, {"n_predicted": len(cases), "simulated": simulated}, summary)
 
 
 def _over_time(samples: Samples, probabilities: np.ndarray) -> list[Block]:
@@ -115,28 +120,31 @@ def evaluate(wiring: Wiring) -> Path:
         raise InputError(
             f"{samples.cohort.root}: no event has one of the model's classes ({', '.join(model.classes)})."
         )
-    groups = Groups(samples, wiring["group"])
-    wiring, folder = claim_for_model(wiring.derive(samples=samples))
-    if not outputs.is_finished(folder) and (probabilities := _probabilities(wiring)):
-        probabilities |= _controls(samples, groups, model)
-        predictions = held_out_events(samples, groups, [(Split(0, 0, [], [], groups.names), probabilities)])
-        simulated = samples.cohort.simulated or model.recipe["simulated"]
-        metrics = decoding_metrics(predictions, simulated)
-        write_table(folder / "predictions.tsv", predictions.rows(), simulated)
-        warnings += sections.all_warnings(metrics, samples)
-        report = [
-            sections.result_section(metrics, predictions, groups.kind, warnings),
-            data_sections.data_section(samples, store, brains.Backdrop(store), "event"),
-        ]
-        write_report(folder, "Evaluation of a trained BAnD", simulated, report)
-        outputs.finish(folder, metrics, sections.headline(metrics, groups.kind), warnings)
+    groups = groups_of(wiring, samples, wiring["group"])
+    with claimed_for_model(wiring.derive(samples=samples), groups.of_run) as (wiring, folder):
+        if not outputs.is_finished(folder) and (probabilities := _probabilities(wiring)):
+            controls = EventControls(samples)
+            controls.add_coverage(store)
+            probabilities |= _cross_validated(controls, groups, model)
+            predictions = held_out_events(samples, groups, [(Split(0, 0, [], [], groups.names), probabilities)])
+            simulated = samples.cohort.simulated or model.recipe["simulated"]
+            metrics = decoding_metrics(predictions, simulated)
+            metrics["confounded_by"] = controls.confounders(metrics)
+            write_table(own(folder, "predictions.tsv"), predictions.rows(), simulated)
+            warnings += sections.control_warnings(metrics) + groups.warnings
+            report = [
+                sections.result_section(metrics, predictions, groups.kind, warnings),
+                data_sections.data_section(samples, store, brains.Backdrop(store), "event"),
+            ]
+            write_report(folder, "Evaluation of a trained BAnD", simulated, report)
+            outputs.finish(folder, metrics, sections.headline(metrics, groups.kind), warnings)
     return outputs.announce(folder)
 
 
-def _controls(samples: Samples, groups: Groups, model: TrainedModel) -> dict[str, np.ndarray]:
-    """Motion and design controls are cross-validated among the evaluated groups."""
-    results: dict[str, np.ndarray] = {}
-    controls, of_sample = EventControls(samples), groups.of(samples.items)
+def _cross_validated(controls: EventControls, groups: Groups, model: TrainedModel) -> dict[str, np.ndarray]:
+    """The controls, fitted among the evaluated groups."""
+    results, samples = dict[str, np.ndarray](), controls.samples
+    of_sample = groups.of(samples.items)
     for names in deal(groups.strata(samples.items), min(CONTROL_FOLDS, len(groups.names)), np.random.default_rng(0)):
         if train := groups.select(samples.items, set(groups.names) - set(names)):
             for name, values in controls.probabilities(train, groups.select(samples.items, names), 0).items():

@@ -15,7 +15,8 @@ from monai_fmri.engines.views import Views
 from monai_fmri.engines.voxel_fit import class_patterns, fit_voxel_path
 from monai_fmri.engines.warm_start import warm_start
 from monai_fmri.errors import InputError
-from monai_fmri.experiments.fits import Result, final_split, train_stage
+from monai_fmri.experiments.definitions import build
+from monai_fmri.experiments.fits import Result, final_split, train_stage, with_training_mean
 from monai_fmri.experiments.models import load_whole, save_model
 from monai_fmri.experiments.wiring import Wiring
 from monai_fmri.explain.decoding import explain_fit
@@ -25,8 +26,11 @@ from monai_fmri.networks.layers import Rescale
 
 
 def fit_decoder(views: Views, wiring: Wiring) -> Result | None:
-    wiring, histories = _train_attention_path(wiring.keeping("fit"))
+    wiring, mean = with_training_mean(wiring.keeping("fit"), wiring["split"])
+    wiring, histories, borrowed = _train_attention_path(wiring)
     fit, network, samples, store = (wiring[id] for id in ("fit", "network", "samples", "store"))
+    if store.lacks_voxels:  # Each fit fills them with its own mean.
+        views = Views(samples, store, wiring["cache_dir"])
     result: Result = {"histories": histories, "choices": {}, "probabilities": {}}
     attention = voxel = on_validation = None
     if network.attention is not None:
@@ -66,8 +70,8 @@ def fit_decoder(views: Views, wiring: Wiring) -> Result | None:
     frequencies = torch.bincount(
         torch.from_numpy(labels_of(fit.train + fit.validation)), minlength=len(samples.classes)
     )
-    facts = {"estimates": evidence.estimates, "dense": wiring["dense"], "class_counts": frequencies.tolist()}
-    save_model(fit.folder / "model.pt", wiring, "decoding", samples.classes, **facts)
+    facts = {"estimates": evidence.estimates and network.voxel is not None, "class_counts": frequencies.tolist()}
+    save_model(fit.folder / "model.pt", wiring, "decoding", samples.classes, mean, borrowed, **facts)
     return result
 
 
@@ -80,13 +84,16 @@ def path_probabilities(network: BAnD, attention: torch.Tensor | None, voxel: tor
     return {name: logits.double().softmax(1) for name, logits in {"model": model, **paths}.items()}
 
 
-def _train_attention_path(wiring: Wiring) -> tuple[Wiring, dict[str, Any]]:
-    """The joint stage, the frozen stage, or one after the other. Returns the wiring of the last."""
+def _train_attention_path(wiring: Wiring) -> tuple[Wiring, dict[str, Any], dict[str, Any]]:
+    """The joint stage, the frozen stage, or one after the other.
+
+    Returns the wiring of the last, each stage's history, and the definitions of the parts that a source model gave.
+    """
     source, later_stage, histories = wiring["source"], wiring.config["second_stage"], {}
-    encoder, frozen, origin = None, False, wiring["fit"].folder
+    encoder, frozen, origin, borrowed = None, False, wiring["fit"].folder, {}
     if source is not None:
         model = source.model_for(*(wiring[id] for id in ("split", "cohort", "store", "groups")))
-        wiring = wiring.derive({"encoder_def": model.recipe["network"]["attention"]["encoder"]})
+        borrowed = {"encoder_def": model.recipe["network"]["attention"]["encoder"]}
         encoder = None if source.mode == "scratch" else model.network.attention.encoder.state_dict()
         frozen, origin = source.mode == "frozen", model.path
     stages: list[dict[str, Any]] = [] if frozen else [{}]
@@ -95,6 +102,8 @@ def _train_attention_path(wiring: Wiring) -> tuple[Wiring, dict[str, Any]]:
     for changes in stages:
         stage = wiring.derive(changes)
         torch.manual_seed(stage["fit"].seed(f"weights/{stage['stage_name']}"))
+        if borrowed:  # Built here, because a model's text must never enter a config.
+            stage = stage.derive(None, **{id: build(part, origin, model.trust) for id, part in borrowed.items()})
         path = stage["network"].attention
         if path is None:
             break
@@ -105,7 +114,7 @@ def _train_attention_path(wiring: Wiring) -> tuple[Wiring, dict[str, Any]]:
         if history := train_stage(stage):
             histories[stage["stage_name"]] = history
         encoder = path.encoder.state_dict() if hasattr(path, "encoder") else None
-    return stage, histories
+    return stage, histories, borrowed
 
 
 def _adapt_to_data(stage: Wiring, path: torch.nn.Module, is_trained: bool) -> None:
@@ -115,9 +124,7 @@ def _adapt_to_data(stage: Wiring, path: torch.nn.Module, is_trained: bool) -> No
         if isinstance(module, CompactEncoder):
             if store.strategy.scale == "none":
                 raise InputError("the default encoder needs `scale` zscore or percent; only the paper's take raw data.")
-            dataset = SampleDataset(
-                train, store, stage["validate::preprocessing"], store.layout if stage["dense"] else None
-            )
+            dataset = SampleDataset(train, store, stage["validate::preprocessing"], stage["dense"])
             warm_start(module, dataset, store.layout, is_trained)
         elif isinstance(module, Rescale) and store.strategy.scale == "none":
             mean, deviation = store.intensity_scale(list(by_run(train)))

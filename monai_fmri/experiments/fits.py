@@ -10,11 +10,14 @@ from typing import Any
 
 import torch
 
-from monai_fmri.cohorts.samples import Sample, Samples
-from monai_fmri.cohorts.splits import Groups, Split
+from monai_fmri.cohorts.groups import Groups
+from monai_fmri.cohorts.samples import Sample, Samples, by_run
+from monai_fmri.cohorts.splits import Split
 from monai_fmri.data import team
+from monai_fmri.data.look_alikes import look_alikes
+from monai_fmri.data.missing import mean_response, with_frames_filled, with_voxels_filled
 from monai_fmri.engines.tensor_files import load_tensors, save_tensors
-from monai_fmri.errors import InputError
+from monai_fmri.errors import InputError, user_message
 from monai_fmri.experiments.outputs import FINISHED, locked, log
 from monai_fmri.experiments.wiring import Wiring
 
@@ -58,6 +61,30 @@ def make_fit(
     parts = (groups.select(samples.items, names) for names in (split.train, split.validation, split.test))
     train, validation, test = parts
     return Fit(name or split.name, train, validation, test, Path(output_dir or "runs"), seed)
+
+
+def with_data(wiring: Wiring) -> Wiring:
+    """Keep the prepared runs, the groups and the splits. Too few groups are refused before any scan is read."""
+    samples, plain = wiring["samples"], wiring["groups"]
+    wiring["splits"]
+    store = with_frames_filled(samples, wiring["store"], wiring["cache_dir"])
+    groups = plain.with_look_alikes(look_alikes(samples.cohort, store))
+    try:
+        return wiring.derive(samples=samples, store=store, groups=groups).keeping("splits")
+    except RuntimeError as error:
+        if (message := user_message(error)) is None:
+            raise
+        raise InputError(" ".join([message, *groups.warnings])) from None
+
+
+def with_training_mean(wiring: Wiring, split: Split) -> tuple[Wiring, torch.Tensor | None]:
+    """The split's mean response, and a store that reads missing voxels as that. Only a kept model always needs it."""
+    samples, store = wiring["samples"], wiring["store"]
+    if not store.lacks_voxels and split != final_split(wiring["splits"]):
+        return wiring, None
+    known = wiring["groups"].select(samples.items, split.train + split.validation)
+    mean = mean_response(samples, store, list(by_run(known)))
+    return wiring.derive(store=with_voxels_filled(samples, store, mean)), mean
 
 
 def train_stage(wiring: Wiring, section: str = "train") -> list[dict[str, float]]:

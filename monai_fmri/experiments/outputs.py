@@ -3,15 +3,17 @@
 import hashlib
 import json
 import logging
-import shutil
+import os
 import time
-from collections.abc import Sequence
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from monai_fmri import __version__
 from monai_fmri.cohorts.records import LeftOut
@@ -19,20 +21,21 @@ from monai_fmri.cohorts.samples import Samples
 from monai_fmri.data import team
 from monai_fmri.data.store import Store
 from monai_fmri.errors import InputError
+from monai_fmri.experiments.clearing import LOCK, clear
 from monai_fmri.experiments.wiring import Wiring
 from monai_fmri.files import UNFINISHED, read_json, write_json
+from monai_fmri.written import own, record
 
 log = logging.getLogger("monai_fmri")
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FINISHED = "metrics.json"
-OURS = (
-    FINISHED, "model.pt", "predictions.tsv", "report.html", "splits.json", "peaks.tsv", "importance_over_time.tsv",
-    "table.tsv", "tables", "maps", "fits", "tensorboard", "subjects", "variants", "config.json",
-)  # fmt: skip
+RUNNING = ".running-"
+# Met at the start, so that no job trains only to find one of these in its way.
+ALWAYS_WRITTEN = (FINISHED, "model.pt", "predictions.tsv", "report.html", "splits.json", "config.json")
 # Where and how a job runs. A resumed job may differ in these, and the data are compared by content.
 CIRCUMSTANCES = (
     "_meta_", "bundle_root", "dataset_dir", "data_list", "raw_dir", "model_dir", "output_dir", "cache_dir", "overwrite",
-    "device", "distributed", "spread_fits", "array_index", "array_size",
+    "device", "distributed", "spread_fits", "array_index", "array_size", "trust",
 )  # fmt: skip
 LIBRARIES = ("torch", "monai", "pytorch-ignite", "numpy", "scipy", "scikit-learn", "nibabel", "nilearn", "SimpleITK")
 
@@ -42,19 +45,36 @@ def digest(*parts: Any) -> str:
 
 
 def samples_digest(samples: Samples) -> str:
-    return digest(
-        [run.name for run in samples.cohort.runs], [(one.run, one.event, one.frames.tolist()) for one in samples.items]
-    )
+    """Changes with anything but the scans that a score or a control rests on: events, timing and confounds."""
+    runs = [
+        digest(
+            (run.name, run.subject, run.entry.session, run.entry.task, run.entry.space, run.entry.start_time),
+            (run.repetition_time, run.events),
+            run.entry.confounds and hashlib.sha256(run.entry.confounds.read_bytes()).hexdigest(),
+        )
+        for run in samples.cohort.runs
+    ]
+    return digest(runs, [(one.run, one.event, one.frames.tolist()) for one in samples.items])
 
 
 def locked(folder: Path) -> FileLock:
-    return FileLock(folder / ".lock")
+    return FileLock(folder / LOCK)
 
 
-def claim_output(wiring: Wiring, *data: Any) -> tuple[Wiring, Path]:
-    """The folder for this config and `data`, and the wiring with `output_dir` set to it."""
-    folder = team.by_lead(lambda: _claim(wiring, digest(*data)))
-    return wiring.derive(output_dir=folder), folder
+@contextmanager
+def claimed(wiring: Wiring, *data: Any) -> Iterator[tuple[Wiring, Path]]:
+    """The wiring with `output_dir` set, and that folder, which is this config's and `data`'s until the block ends."""
+    with ExitStack() as held:
+        folder = team.by_lead(lambda: _claim(wiring, digest(*data), held))
+        yield wiring.derive(output_dir=folder), folder
+
+
+def child_folder(folder: Path, name: str) -> Path:
+    """For a result within this one, which is removed with it."""
+    if team.is_lead():
+        with locked(folder):
+            own(folder, f"{name}/config.json")
+    return folder / name
 
 
 def is_finished(folder: Path) -> bool:
@@ -63,11 +83,11 @@ def is_finished(folder: Path) -> bool:
 
 def finish(folder: Path, metrics: dict[str, Any], summary: str, warnings: Sequence[str] = ()) -> None:
     """Write metrics.json, which comes last and so marks the result as whole."""
-    for abandoned in folder.rglob(f".*{UNFINISHED}"):
-        abandoned.unlink()
-    write_json(
-        folder / FINISHED, {"format_version": FORMAT_VERSION, **metrics, "summary": summary, "warnings": list(warnings)}
-    )
+    for pattern in ("", "maps/", "tables/", "fits/*/"):
+        for abandoned in folder.glob(f"{pattern}.*.{'[0-9a-f]' * 8}{UNFINISHED}"):
+            abandoned.unlink()
+    said = {"summary": summary, "warnings": list(warnings)}
+    write_json(own(folder, FINISHED), {"format_version": FORMAT_VERSION, **metrics, **said})
 
 
 def log_data(samples: Samples, store: Store, unit: str, *ledgers: LeftOut) -> None:
@@ -76,7 +96,7 @@ def log_data(samples: Samples, store: Store, unit: str, *ledgers: LeftOut) -> No
     left_out = [
         f"Left out {line}." for ledger in (cohort.left_out, samples.left_out, *ledgers) for line in ledger.lines()
     ]
-    for line in (*cohort.notes, *store.notes, *left_out):
+    for line in (*cohort.notes, *samples.notes, *store.notes, *left_out):
         log.info("%s", line)
 
 
@@ -106,42 +126,71 @@ def _fresh_folder(wiring: Wiring) -> Path:
     return folder
 
 
-def _claim(wiring: Wiring, data: str) -> Path:
+def _claim(wiring: Wiring, data: str, held: ExitStack) -> Path:
     folder = Path(wiring["output_dir"]).expanduser() if wiring["output_dir"] else _fresh_folder(wiring)
     for name in ("model_dir", "dataset_dir"):
-        if (other := wiring.config.get(name) and wiring[name]) and Path(other).resolve() == folder.resolve():
+        if (other := wiring.get(name)) and Path(other).expanduser().resolve() == folder.resolve():
             raise InputError(f"{folder}: `output_dir` is also `{name}`. Give the results a folder of their own.")
     folder.mkdir(parents=True, exist_ok=True)
     config = json.loads(
         json.dumps({key: value for key, value in wiring.config.items() if key not in CIRCUMSTANCES}, default=str)
     )
     with locked(folder):
-        if present := [folder / name for name in OURS if (folder / name).exists()]:
-            earlier = read_json(folder / "config.json") if (folder / "config.json").exists() else {}
-            if "data_digest" not in earlier:
-                raise InputError(
-                    f"{present[0]}: not written by monai_fmri, and in the way. Choose another `output_dir`."
-                )
-            changed = sorted(key for key in config | earlier["config"] if config.get(key) != earlier["config"].get(key))
-            changed = changed or ["the data or the model"] * (earlier["data_digest"] != data)
-            is_done = (folder / FINISHED).exists()
-            if not changed and not (is_done and wiring["overwrite"]):
-                log.info("%s: %s.", folder, "already finished, and left as it is" if is_done else "carrying on")
-                return folder
-            if not wiring["overwrite"]:
-                raise InputError(
-                    f"{folder}: holds another experiment, which differs in {', '.join(changed[:6])}. Choose another "
-                    "`output_dir`, or set `overwrite` to true."
-                )
-            # Until the folder is clear, no restart may take what is left for its own.
-            write_json(folder / "config.json", earlier | {"data_digest": "being overwritten"})
-            for path in present[:-1]:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
-        versions = {"monai_fmri": __version__} | {name: version(name) for name in LIBRARIES}
-        settings = json.loads(json.dumps(wiring.settings() | {"output_dir": folder}, default=str))
-        record = {"settings": settings, "hardware": str(wiring["hardware"]), "versions": versions}
-        record["simulated"] = wiring["cohort"].simulated
-        write_json(
-            folder / "config.json", {"format_version": FORMAT_VERSION, **record, "data_digest": data, "config": config}
-        )
+        if _must_start(wiring, folder, config, data):
+            versions = {"monai_fmri": __version__} | {name: version(name) for name in LIBRARIES}
+            settings = json.loads(json.dumps(wiring.settings() | {"output_dir": folder}, default=str))
+            facts = {"settings": settings, "hardware": str(wiring["hardware"]), "versions": versions}
+            facts |= {"simulated": wiring["cohort"].simulated, "data_digest": data, "config": config}
+            record(folder)
+            write_json(folder / "config.json", {"format_version": FORMAT_VERSION, **facts})
+        if not (folder / FINISHED).exists():
+            mark = folder / f"{RUNNING}{uuid.uuid4().hex}"
+            held.callback(mark.unlink, missing_ok=True)
+            held.enter_context(FileLock(mark))
     return folder
+
+
+def _must_start(wiring: Wiring, folder: Path, config: dict[str, Any], data: str) -> bool:
+    """False if the folder holds this experiment. Another one is an error, or is cleared if `overwrite` is set."""
+    present = [folder / name for name in ALWAYS_WRITTEN if os.path.lexists(folder / name)]
+    if not present:
+        return True
+    earlier = read_json(folder / "config.json") if (folder / "config.json").exists() else {}
+    if "data_digest" not in earlier:
+        raise InputError(f"{present[0]}: not written by monai_fmri, and in the way. Choose another `output_dir`.")
+    changed = sorted(key for key in config | earlier["config"] if config.get(key) != earlier["config"].get(key))
+    if earlier["format_version"] != FORMAT_VERSION:
+        changed = ["the release that made it"]
+    elif not changed and earlier["data_digest"] != data:
+        changed = ["the data or the model"]
+    is_done, is_running = (folder / FINISHED).exists(), _has_running_job(folder)
+    if not changed and (is_running or not (is_done and wiring["overwrite"])):
+        log.info("%s: %s.", folder, "already finished, and left as it is" if is_done else "carrying on")
+        return False
+    if is_running:
+        raise InputError(
+            f"{folder}: another job is running there, which differs in {', '.join(changed[:6])}. Choose another "
+            "`output_dir`, or stop that job first."
+        )
+    if not wiring["overwrite"]:
+        raise InputError(
+            f"{folder}: holds another experiment, which differs in {', '.join(changed[:6])}. Choose another "
+            "`output_dir`, or set `overwrite` to true."
+        )
+    if (model := wiring.get("model_dir")) and Path(model).expanduser().resolve().is_relative_to(folder.resolve()):
+        raise InputError(f"{folder}: holds `model_dir`, which `overwrite` could remove. Choose another `output_dir`.")
+    # Until the folder is clear, no restart may take what is left for its own.
+    write_json(folder / "config.json", earlier | {"data_digest": "being overwritten"})
+    clear(folder)
+    return True
+
+
+def _has_running_job(folder: Path) -> bool:
+    """A job holds its mark locked, and the system frees that however the job ends."""
+    for mark in folder.glob(f"{RUNNING}*"):
+        try:
+            with FileLock(mark, timeout=0):
+                mark.unlink(missing_ok=True)
+        except Timeout:
+            return True
+    return False

@@ -9,18 +9,21 @@ import numpy as np
 import torch
 from scipy import special
 
+from monai_fmri.cohorts.groups import Groups
+from monai_fmri.cohorts.participants import canonical
 from monai_fmri.cohorts.records import Cohort
 from monai_fmri.cohorts.samples import Samples
-from monai_fmri.cohorts.splits import Groups, Split, make_splits, site_splits
+from monai_fmri.cohorts.splits import Split, make_splits, site_splits
 from monai_fmri.cohorts.tables import write_table
 from monai_fmri.cohorts.trials import MOTION_REASON, Outcomes
 from monai_fmri.engines.linear_prognosis import LinearPrognosis
+from monai_fmri.engines.subject_responses import SubjectResponses
 from monai_fmri.errors import InputError
 from monai_fmri.evaluation.permutations import linear_aucs, permutation_result, permuted_labels
 from monai_fmri.evaluation.predictions import HEADLINE, Predictions
 from monai_fmri.evaluation.prognosis_metrics import area_under_curve, prognosis_metrics
 from monai_fmri.experiments import outputs
-from monai_fmri.experiments.fits import Result, run_fits
+from monai_fmri.experiments.fits import Result, run_fits, with_data, with_training_mean
 from monai_fmri.experiments.prognosis_fit import fit_prognosis
 from monai_fmri.experiments.provenance import Provenance
 from monai_fmri.experiments.settings import checked, choice
@@ -31,12 +34,15 @@ from monai_fmri.files import write_bytes
 from monai_fmri.report import brains, data_sections
 from monai_fmri.report import prognosis as sections
 from monai_fmri.report.decoding import fitting_section
-from monai_fmri.report.methods import methods_section
+from monai_fmri.report.methods import Design, methods_section, permutation_method
 from monai_fmri.report.page import Section, Table, write_report
 from monai_fmri.report.trial_tables import paper_tables_section
+from monai_fmri.written import own
 
 VALIDATION_SHARE = 0.2
 FEWEST_PER_OUTCOME = 2
+# A permutation test's result, and the AUC of each set of outcomes.
+Test = tuple[dict[str, Any], np.ndarray]
 
 
 def with_outcomes(trials: Samples, outcomes: Outcomes) -> Samples:
@@ -48,7 +54,10 @@ def read_sites(samples: Samples, site: str | None) -> dict[str, str]:
     column = site or samples.cohort.participants.find("site")
     if column is None:
         return {trial.subject: "" for trial in samples.items}
-    return Groups(samples, column).of_subject
+    values = samples.cohort.participants.column(column)
+    spelling = {canonical(value): value for value in values.values() if value is not None}
+    # Subjects whose site is not given make one more.
+    return {one.subject: spelling.get(canonical(values.get(one.subject) or ""), "n/a") for one in samples.items}
 
 
 def site_numbers(site_of: dict[str, str], is_needed: bool) -> dict[str, int]:
@@ -102,35 +111,36 @@ def held_out_subjects(outcomes: Outcomes, groups: Groups, tests: list[tuple[Spli
 
 def train(wiring: Wiring) -> Path:
     checked("paths", wiring["paths"], choice("both", "ensemble", "linear"))
-    checks = (
-        "hardware",
-        "region_atlas",
-        "cohort",
-        "outcomes",
-        "samples",
-        "site_of",
-        "site_numbers",
-        "covariate_values",
+    wiring = wiring.keeping("hardware", "region_atlas", "cohort", "outcomes", "samples", "site_of", "site_numbers")
+    wiring = with_data(wiring.keeping("covariate_values")).keeping("controls")
+    samples, store, groups, splits, atlas = (
+        wiring[id] for id in ("samples", "store", "groups", "splits", "region_atlas")
     )
-    wiring = wiring.keeping(*checks, "groups", "splits", "store", "controls")
-    samples, splits, covariates = wiring["samples"], wiring["splits"], wiring["covariate_values"]
-    facts = (wiring["outcomes"].of, wiring["site_of"], None if covariates is None else covariates.tolist(), splits)
-    wiring, folder = outputs.claim_output(wiring, outputs.samples_digest(samples), wiring["store"].identity, *facts)
-    if not outputs.is_finished(folder):
-        outputs.log_data(samples, wiring["store"], "trial", wiring["outcomes"].left_out)
-        wiring = wiring.keeping("responses")
-        jobs = {split.name: {"split": split} for split in splits}
-        for number, labels in enumerate(_label_sets(wiring, wiring["pipeline_permutations"])[1:], 1):
-            outcome_of = dict(zip(wiring["subjects"], labels.tolist(), strict=True))
-            for split in _first_repeat(wiring):
-                name = f"permutation-{number}_{split.name}"
-                jobs[name] = {"split": split, "fit_name": name, "outcome_of": outcome_of}
-        run_fits(wiring, jobs, fit_prognosis, lambda results: _conclude(wiring, results))
+    covariates = {name: values.tolist() for name, values in wiring["covariate_values"].items()}
+    facts = (wiring["outcomes"].of, wiring["outcomes"].classes, wiring["site_of"], covariates, groups.of_run, splits)
+    data = (outputs.samples_digest(samples), store.identity, atlas and atlas.identity)
+    with outputs.claimed(wiring, *data, *facts) as (wiring, folder):
+        if not outputs.is_finished(folder):
+            outputs.log_data(samples, store, "trial", wiring["outcomes"].left_out)
+            wiring = wiring.keeping("responses")
+            jobs = {split.name: {"split": split} for split in splits}
+            for number, labels in enumerate(_label_sets(wiring, wiring["pipeline_permutations"])[1:], 1):
+                outcome_of = dict(zip(wiring["subjects"], labels.tolist(), strict=True))
+                for split in _first_repeat(wiring):
+                    name = f"permutation-{number}_{split.name}"
+                    jobs[name] = {"split": split, "fit_name": name, "outcome_of": outcome_of}
+            run_fits(wiring, jobs, fit_prognosis, lambda results: _conclude(wiring, results))
     return outputs.announce(folder)
 
 
 def _first_repeat(wiring: Wiring) -> list[Split]:
     return [split for split in wiring["splits"] if split.repeat == 0]
+
+
+def _responses_in(wiring: Wiring, split: Split) -> SubjectResponses:
+    if not wiring["store"].lacks_voxels:
+        return wiring["responses"]
+    return wiring["responses"].filled_from(with_training_mean(wiring, split)[0]["store"])
 
 
 def _label_sets(wiring: Wiring, count: int) -> np.ndarray:
@@ -142,7 +152,7 @@ def _label_sets(wiring: Wiring, count: int) -> np.ndarray:
     return permuted_labels(labels, strata, [group_of[subject] for subject in subjects], count, wiring["seed"])
 
 
-def _permutation_tests(wiring: Wiring, results: dict[str, Result]) -> list[tuple[dict[str, Any], np.ndarray]]:
+def _permutation_tests(wiring: Wiring, results: dict[str, Result]) -> list[Test]:
     groups, responses, splits, tests = wiring["groups"], wiring["responses"], _first_repeat(wiring), {}
     tested = [responses.rows(groups.members(split.test)) for split in splits]
     if count := wiring["pipeline_permutations"]:
@@ -155,7 +165,8 @@ def _permutation_tests(wiring: Wiring, results: dict[str, Result]) -> list[tuple
         tests["whole"] = area_under_curve(_label_sets(wiring, count), chances)
     if count := wiring["permutations"]:
         known = [responses.rows(groups.members(split.train + split.validation)) for split in splits]
-        models = (LinearPrognosis(responses, *rows) for rows in zip(known, tested, strict=True))
+        each = (_responses_in(wiring, split) for split in splits)
+        models = (LinearPrognosis(*parts) for parts in zip(each, known, tested, strict=True))
         tests["linear"] = linear_aucs(models, _label_sets(wiring, count))
     return [(permutation_result(model, aucs), aucs) for model, aucs in tests.items()]
 
@@ -170,7 +181,7 @@ def motion_table(samples: Samples, outcomes: Outcomes) -> Table:
 
 
 def _maps_section(wiring: Wiring, predictions: Predictions, backdrop: brains.Backdrop) -> Section:
-    responses, samples, layout = wiring["responses"], wiring["samples"], wiring["store"].layout
+    responses, samples, layout = _responses_in(wiring, wiring["splits"][-1]), wiring["samples"], wiring["store"].layout
     logits = special.logit(predictions.probabilities[HEADLINE][:, 1].clip(1e-6, 1 - 1e-6))
     rows = responses.rows([case["subject"] for case in predictions.cases])
     patterns = layout.unpack(
@@ -185,6 +196,15 @@ def _maps_section(wiring: Wiring, predictions: Predictions, backdrop: brains.Bac
     )
 
 
+def tested_metrics(
+    wiring: Wiring, predictions: Predictions, tests: list[Test], paths: str, simulated: bool
+) -> dict[str, Any]:
+    """The scores with their permutation tests and controls, alike for training and evaluation."""
+    metrics = prognosis_metrics(predictions, simulated) | {"permutation_tests": [test for test, _ in tests]}
+    metrics |= wiring["controls"].confounders(wiring["outcomes"].of, wiring["groups"]) | {"paths": paths}
+    return metrics | ({"p_value": tests[0][0]["p_value"], "p_value_of": tests[0][0]["model"]} if tests else {})
+
+
 def _conclude(wiring: Wiring, results: dict[str, Result]) -> None:
     folder, samples, store, groups, splits, outcomes, target = (
         wiring[id] for id in ("output_dir", "samples", "store", "groups", "splits", "outcomes", "outcome_column")
@@ -193,34 +213,35 @@ def _conclude(wiring: Wiring, results: dict[str, Result]) -> None:
     tested = [(split, results[split.name]) for split in splits if split.test]
     predictions = held_out_subjects(outcomes, groups, [(split, result["probabilities"]) for split, result in tested])
     tests = _permutation_tests(wiring, results)
-    metrics = prognosis_metrics(predictions, cohort.simulated) | {"permutation_tests": [test for test, _ in tests]}
-    metrics["paths"] = wiring["paths"]
-    if tests:
-        metrics |= {"p_value": tests[0][0]["p_value"], "p_value_of": tests[0][0]["model"]}
-    write_bytes(folder / "model.pt", (folder / "fits" / "everyone" / "model.pt").read_bytes())
-    write_table(folder / "predictions.tsv", predictions.rows(), cohort.simulated)
+    metrics = tested_metrics(wiring, predictions, tests, wiring["paths"], cohort.simulated)
+    write_bytes(own(folder, "model.pt"), (folder / "fits" / "everyone" / "model.pt").read_bytes())
+    write_table(own(folder, "predictions.tsv"), predictions.rows(), cohort.simulated)
     Provenance.of(cohort, store, groups, splits).write(folder, cohort.simulated)
     backdrop = brains.Backdrop(store)
     data = data_sections.data_section(samples, store, backdrop, "trial", outcomes.left_out)
     data.blocks.append(motion_table(samples, outcomes))
-    design = {name: wiring[name] for name in ("paths", "folds", "repeats", "seed")}
-    design |= {"group": groups.kind, "sites": len(set(wiring["site_of"].values())), "by_site": wiring["leave_site_out"]}
+    design = Design(
+        paths=wiring["paths"],
+        folds=None if wiring["leave_site_out"] else wiring["folds"],
+        repeats=wiring["repeats"],
+        seed=wiring["seed"],
+        group=groups.kind,
+        n_sites=len(set(wiring["site_of"].values()) - {""}),
+        n_stopping=len(groups.members(splits[-1].validation)),
+        shares=[results[split.name]["choices"].get("Ensemble's share", 0.0) for split in splits],
+    )
+    warnings = sections.control_warnings(metrics) + groups.warnings
     tables = [result["tables"] for _, result in tested if "tables" in result]
     report = [
-        sections.result_section(metrics, predictions, target, []),
-        sections.permutation_section(tests),
+        sections.result_section(metrics, predictions, target, warnings),
+        sections.permutation_section(tests, permutation_method(design.n_sites, refitted=True)),
         sections.controls_section(metrics),
         _maps_section(wiring, predictions, backdrop),
         paper_tables_section(folder, tables, predictions, samples),
         methods_section(metrics, samples, store, outcomes.left_out, target, design),
-        fitting_section(
-            {split.name: results[split.name] for split in splits},
-        ),
+        fitting_section({split.name: results[split.name] for split in splits}),
         data,
-        data_sections.splits_section(splits, groups.kind),
+        data_sections.splits_section(splits, groups.kind, design.paths != "linear"),
     ]
     write_report(folder, f"Predicting {target} from task fMRI", cohort.simulated, report)
-    tested_line = "".join(
-        f" Permutation test of the {test['model']} model: p = {test['p_value']:.3g}." for test, _ in tests
-    )
-    outputs.finish(folder, metrics, sections.verdict(metrics, target) + tested_line)
+    outputs.finish(folder, metrics, sections.summary(metrics, target), warnings)

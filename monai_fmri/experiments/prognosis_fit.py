@@ -15,7 +15,7 @@ from monai_fmri.engines.coarse_trials import coarsened
 from monai_fmri.engines.linear_prognosis import LinearPrognosis
 from monai_fmri.engines.subject_inputs import as_logits, embedded_bags, ensemble_logits, outcome_probabilities
 from monai_fmri.errors import InputError
-from monai_fmri.experiments.fits import Result, train_stage
+from monai_fmri.experiments.fits import Result, train_stage, with_training_mean
 from monai_fmri.experiments.models import save_model
 from monai_fmri.experiments.wiring import Wiring
 from monai_fmri.explain.trial_tables import blocked_frames, fusion_table, pooled_by_type
@@ -54,6 +54,7 @@ def trials_of_type(trials: list[Sample], kind: int, most_per_subject: int | None
 
 
 def fit_prognosis(wiring: Wiring) -> Result | None:
+    wiring, mean = with_training_mean(wiring, wiring["split"])
     wiring = wiring.keeping("fit", "fitted_beta")
     fit, outcome_of = wiring["fit"], wiring["outcome_of"]
     torch.manual_seed(fit.seed("weights"))
@@ -63,7 +64,8 @@ def fit_prognosis(wiring: Wiring) -> Result | None:
     ensemble = _fit_ensemble(wiring, train, validation, test, result) if network.paths != "linear" else None
     if not team.is_lead():
         return None
-    responses, labels = wiring["responses"], np.array([outcome_of[subject] for subject in train + validation])
+    responses = wiring["responses"].filled_from(wiring["store"])
+    labels = np.array([outcome_of[subject] for subject in train + validation])
     known, unknown = responses.rows(train + validation), responses.rows(test)
     linear = LinearPrognosis(responses, known, unknown)
     fitted = linear.fit(labels[None])
@@ -87,7 +89,8 @@ def fit_prognosis(wiring: Wiring) -> Result | None:
         result["probabilities"] = {name: torch.as_tensor(values) for name, values in found.items()}
     if fit.name == "everyone":
         facts = {"target": wiring["outcome_column"], "class_counts": np.bincount(labels).tolist()}
-        save_model(fit.folder / "model.pt", wiring, "prognosis", wiring["outcomes"].classes, **facts)
+        facts |= {"site": wiring["site"], "covariates": wiring["covariates"]}
+        save_model(fit.folder / "model.pt", wiring, "prognosis", wiring["outcomes"].classes, mean, **facts)
     return result
 
 

@@ -1,17 +1,21 @@
 """splits.json: who was in which split, and so whom each fit, and any model it started from, has seen."""
 
 from collections import defaultdict
-from dataclasses import asdict, dataclass
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from monai_fmri.cohorts.groups import Groups
 from monai_fmri.cohorts.records import Cohort
-from monai_fmri.cohorts.splits import Groups, Split
+from monai_fmri.cohorts.splits import Split
+from monai_fmri.data.signatures import matches
 from monai_fmri.data.store import Store
 from monai_fmri.experiments.fits import final_split
 from monai_fmri.files import check_format, read_json, write_json
+from monai_fmri.written import own
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 UNCHECKED = (
     "The model came without a record of its training subjects, so any overlap with these subjects is unchecked; "
     "overlap would inflate the scores."
@@ -20,26 +24,68 @@ UNCHECKED = (
 
 @dataclass(frozen=True)
 class Study:
-    """Members are subjects, or runs if `by_run`. `seen` lists, for each split, those that took part in its fit."""
+    """Members are subjects or, if `by_run`, the runs of one `subject`.
+
+    For each split, `seen` lists those that took part in its fit, and `validated` those of them that trained no network.
+    `scans` and `signatures` recognise each member's scans.
+    """
 
     name: str | None
     folder: str
     by_run: bool
     scans: dict[str, list[str]]
     seen: dict[str, list[str]]
+    validated: dict[str, list[str]] = field(default_factory=dict)
+    signatures: dict[str, list[str]] = field(default_factory=dict)
+    families: dict[str, str] = field(default_factory=dict)
+    subject: str | None = None
 
-    def members_in(self, cohort: Cohort, store: Store, same_subjects: bool | str) -> dict[int, str]:
-        """The member behind each of the cohort's runs. Ids recur across studies, so they count only within one."""
-        owner = {scan: member for member, scans in self.scans.items() for scan in scans}
-        found = {index: owner[scan] for index, scan in enumerate(store.fingerprints) if scan in owner}
+
+class Overlap:
+    """Which of a cohort's runs belong to a study's members or their relatives."""
+
+    def __init__(self, study: Study, cohort: Cohort, store: Store, same_subjects: bool | str) -> None:
+        self.study, self.runs = study, cohort.runs
+        owner = {scan: member for member, scans in study.scans.items() for scan in scans}
+        found = {index: owner[scan.fingerprint] for index, scan in enumerate(store.scans) if scan.fingerprint in owner}
+        signed = [(member, signature) for member, own in study.signatures.items() for signature in own]
+        for index, position in matches([scan.signature for scan in store.scans], [text for _, text in signed]):
+            found.setdefault(index, signed[position][0])
+        # Ids recur across studies, so they count only within one.
         if same_subjects == "auto":
-            named_apart = self.name and cohort.name and self.name != cohort.name
-            same_subjects = bool(found) or self.folder == str(cohort.root.resolve()) or not named_apart
-        ids = {index: run.name if self.by_run else run.subject for index, run in enumerate(cohort.runs)}
-        by_id = {index: member for index, member in ids.items() if same_subjects and member in self.scans}
+            named_apart = study.name and cohort.name and study.name != cohort.name
+            same_subjects = bool(found) or study.folder == str(cohort.root.resolve()) or not named_apart
+        ids = {index: run.name if study.by_run else run.subject for index, run in enumerate(cohort.runs)}
+        by_id = {index: member for index, member in ids.items() if same_subjects and member in study.scans}
         # One recognised scan gives away its subject's other runs.
-        subjects = {} if self.by_run else {cohort.runs[index].subject: member for index, member in found.items()}
-        return by_id | {index: subjects[member] for index, member in ids.items() if member in subjects} | found
+        subjects = {} if study.by_run else {cohort.runs[index].subject: member for index, member in found.items()}
+        self.member_of = (
+            by_id | {index: subjects[member] for index, member in ids.items() if member in subjects} | found
+        )
+        self.is_same_study, self.is_by_run = bool(same_subjects), study.by_run and len(cohort.subjects) == 1
+        self.families = {} if self.is_by_run else cohort.participants.families()
+
+    def runs_of(self, members: Collection[str]) -> set[int]:
+        runs = {index for index, member in self.member_of.items() if member in members}
+        if self.is_by_run or not members:
+            return runs
+        subjects: set[str | None] = {self.runs[index].subject for index in runs}
+        families = {self.families.get(str(subject)) for subject in subjects}
+        if self.is_same_study:
+            subjects.add(self.study.subject)
+            families |= {known.get(member) for member in members for known in (self.families, self.study.families)}
+        families.discard(None)
+        return {
+            index
+            for index, run in enumerate(self.runs)
+            if run.subject in subjects or self.families.get(run.subject) in families
+        }
+
+    def seen(self, split: str) -> set[int]:
+        return self.runs_of(set(self.study.seen[split]))
+
+    def trained(self, split: str) -> set[int]:
+        return self.runs_of(set(self.study.seen[split]) - set(self.study.validated.get(split, [])))
 
 
 @dataclass(frozen=True)
@@ -55,22 +101,27 @@ class Provenance:
     def final(self) -> str:
         return final_split(self.splits).name
 
-    def seen_runs(self, split: str, cohort: Cohort, store: Store, same_subjects: bool | str) -> set[int]:
-        runs: set[int] = set()
-        for study in self.studies:
-            seen = set(study.seen[split])
-            runs |= {
-                index for index, member in study.members_in(cohort, store, same_subjects).items() if member in seen
-            }
-        return runs
+    def overlaps(self, cohort: Cohort, store: Store, same_subjects: bool | str) -> list[Overlap]:
+        return [Overlap(study, cohort, store, same_subjects) for study in self.studies]
 
     @classmethod
     def of(cls, cohort: Cohort, store: Store, groups: Groups, splits: list[Split]) -> "Provenance":
         by_run, scans = groups.kind == "run", defaultdict(list)
         for index, run in groups.runs.items():
-            scans[run.name if by_run else run.subject].append(store.fingerprints[index])
-        seen = {split.name: groups.members(split.train + split.validation) for split in splits}
-        return cls(splits, groups.kind, [Study(cohort.name, str(cohort.root.resolve()), by_run, dict(scans), seen)])
+            scans[run.name if by_run else run.subject].append(store.scans[index])
+        families = {} if by_run else cohort.participants.families()
+        study = Study(
+            name=cohort.name,
+            folder=str(cohort.root.resolve()),
+            by_run=by_run,
+            scans={member: [scan.fingerprint for scan in own] for member, own in scans.items()},
+            seen={split.name: groups.members(split.train + split.validation) for split in splits},
+            validated={split.name: groups.members(split.validation) for split in splits},
+            signatures={member: [scan.signature for scan in own] for member, own in scans.items()},
+            families={member: family for member, family in families.items() if member in scans},
+            subject=next(iter(groups.runs.values())).subject if by_run else None,
+        )
+        return cls(splits, groups.kind, [study])
 
     def write(self, folder: Path, simulated: bool) -> None:
         content: dict[str, Any] = {
@@ -82,7 +133,7 @@ class Provenance:
             "studies": [asdict(study) for study in self.studies],
             "complete": self.complete,
         }
-        write_json(folder / "splits.json", content)
+        write_json(own(folder, "splits.json"), content)
 
     @classmethod
     def read(cls, folder: Path) -> "Provenance | None":
@@ -91,4 +142,6 @@ class Provenance:
         content = read_json(path)
         check_format(path, content, FORMAT_VERSION)
         splits = [Split(**split) for split in (*content["splits"], content["refit"]) if split]
+        if content["format_version"] == 1 and content["group"] in ("subject", "run"):
+            content["studies"][0]["validated"] = {split.name: split.validation for split in splits}
         return cls(splits, content["group"], [Study(**study) for study in content["studies"]], content["complete"])

@@ -81,7 +81,7 @@ count, positive, weight = number(1, whole=True), number(0, above=True), number(0
 PATHS = "dataset_dir data_list raw_dir participants output_dir cache_dir model_dir mask atlas atlas_labels"
 # These hold users' own words, which are never read as MONAI references or expressions.
 LITERAL: dict[str, Check] = {
-    **dict.fromkeys(("task", "session", "covariates", "phase_encoding", "cue_and_probe"), optional(texts)),
+    **dict.fromkeys(("task", "session", "covariates", "phase_encoding", "cue_and_probe", "trust"), optional(texts)),
     **dict.fromkeys(("space", "group", "target", "site"), optional(text)),
     **dict.fromkeys(("select", "event_filter"), optional(mapping)),
     "positive": lambda value: None if value is None else text(value),
@@ -93,9 +93,9 @@ LITERAL: dict[str, Check] = {
 SETTINGS: dict[str, Check] = {
     **LITERAL,
     **dict.fromkeys(PATHS.split(), optional(path)),
-    **dict.fromkeys(("overwrite", "within_subject", "leave_site_out", "compile", "paper_tables", "dense"), flag),
+    **dict.fromkeys(("overwrite", "within_subject", "leave_site_out", "compile", "paper_tables"), flag),
     **dict.fromkeys(("distributed", "frame_loss"), flag),
-    **dict.fromkeys(("spread_fits", "sliding", "same_subjects"), or_auto(flag)),
+    **dict.fromkeys(("spread_fits", "sliding", "same_subjects", "dense"), or_auto(flag)),
     **dict.fromkeys(
         ("epochs", "repeats", "batch_size", "stride", "least_steps", "array_size", "ensemble_epochs"), count
     ),

@@ -5,12 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from monai_fmri.cohorts.groups import Groups
 from monai_fmri.cohorts.records import Cohort
-from monai_fmri.cohorts.splits import Groups, Split, make_splits
+from monai_fmri.cohorts.splits import Split, make_splits
 from monai_fmri.data.store import Store
 from monai_fmri.errors import InputError
 from monai_fmri.experiments.models import TrainedModel, load_model
-from monai_fmri.experiments.provenance import UNCHECKED, Provenance
+from monai_fmri.experiments.provenance import UNCHECKED, Overlap, Provenance
 from monai_fmri.networks.band import AttentionPath
 
 MODES = {
@@ -23,13 +24,16 @@ MODES = {
 class Source:
     """A trained BAnD whose encoder a new fit starts from. `scratch` uses the same splits, so that modes compare."""
 
-    def __init__(self, model_dir: str | None, mode: str, same_subjects: bool | str = "auto") -> None:
-        self.model, self.mode, self.same_subjects = load_model(model_dir, "decoding"), mode, same_subjects
+    def __init__(
+        self, model_dir: str | None, mode: str, same_subjects: bool | str = "auto", trust: list[str] | None = None
+    ) -> None:
+        self.model, self.mode, self.same_subjects = load_model(model_dir, "decoding", trust=trust), mode, same_subjects
         if not isinstance(self.model.network.attention, AttentionPath):
             raise InputError(
                 f"{self.model.path}: has no frame encoder to transfer. Train it with `paths` both or attention."
             )
         self.provenance = Provenance.read(self.model.path.parent)
+        self._compared: tuple[Cohort, list[Overlap]] | None = None
 
     @property
     def warnings(self) -> list[str]:
@@ -37,22 +41,36 @@ class Source:
 
     @property
     def description(self) -> str:
-        simulated = " The source model was trained on simulated data." * self.model.recipe["simulated"]
-        return MODES[self.mode] + simulated + " No subject that trained it is tested." * (not self.warnings)
+        text = MODES[self.mode]
+        if self.model.recipe["simulated"]:
+            text += " The source model was trained on simulated data."
+        return text if self.warnings else f"{text} No subject that trained it validates or tests."
 
-    def _seen_groups(self, split: str, cohort: Cohort, store: Store, groups: Groups) -> set[str]:
-        assert self.provenance is not None
-        runs = self.provenance.seen_runs(split, cohort, store, self.same_subjects)
-        return {name for index, name in groups.of_run.items() if index in runs}
+    def _overlaps(self, cohort: Cohort, store: Store) -> list[Overlap]:
+        if self._compared is None or self._compared[0] is not cohort:
+            self._compared = (
+                cohort,
+                self.provenance.overlaps(cohort, store, self.same_subjects) if self.provenance else [],
+            )
+        return self._compared[1]
+
+    def spent(self, split: str | None, cohort: Cohort, store: Store, groups: Groups) -> tuple[set[str], set[str]]:
+        """The groups that a fit of the source (by default its final one) has seen, and those of them that trained it.
+
+        The first may not test. The second may not validate either, or they would favour the epochs nearest the source.
+        """
+        seen, trained = set[int](), set[int]()
+        for overlap in self._overlaps(cohort, store):
+            assert self.provenance is not None
+            seen |= overlap.seen(split or self.provenance.final)
+            trained |= overlap.trained(split or self.provenance.final)
+        return groups.holding(seen), groups.holding(trained)
 
     def splits(self, cohort: Cohort, store: Store, groups: Groups, strata: dict[str, Any], **plan: Any) -> list[Split]:
         """Within one study, the source's own splits; else new ones in which those it has seen are never tested."""
-        if self.provenance is None:
-            return make_splits(strata, **plan)
-        inherited = self._inherited(cohort, store, groups, strata, plan)
-        return inherited or make_splits(
-            strata, never_test=self._seen_groups(self.provenance.final, cohort, store, groups), **plan
-        )
+        seen, trained = self.spent(None, cohort, store, groups)
+        inherited = self._inherited(cohort, store, groups, strata, plan) if self.provenance else []
+        return inherited or make_splits(strata, never_test=seen, never_validate=trained, **plan)
 
     def _inherited(
         self, cohort: Cohort, store: Store, groups: Groups, strata: dict[str, Any], plan: dict[str, Any]
@@ -60,15 +78,10 @@ class Source:
         assert self.provenance is not None
         theirs = [split for split in self.provenance.splits if (split.repeat or 0) < plan["repeats"]]
         n_folds = sum(split.repeat == 0 for split in theirs)
-        members = self.provenance.studies[0].members_in(cohort, store, self.same_subjects)
-        shared = {name for index, name in groups.of_run.items() if index in members}
+        shared = groups.holding(self._overlaps(cohort, store)[0].member_of)
         has_repeats = max(split.repeat or 0 for split in theirs) + 1 == plan["repeats"]
-        if (
-            not shared
-            or not has_repeats
-            or plan["folds"] not in (None, n_folds)
-            or not all(map(self._fit_file, theirs))
-        ):
+        is_alike = has_repeats and plan["folds"] in (None, n_folds)
+        if not (shared and is_alike and all(map(self._fit_file, theirs))):
             return []
         newcomers: dict[str, Split] = {}
         with suppress(InputError):  # Too few to split: they all train.
@@ -78,12 +91,12 @@ class Source:
         splits = []
         for split in theirs:
             extra = newcomers.get(split.name, Split(None, None, [], [], []))
-            test = (shared | set(extra.test)) - self._seen_groups(split.name, cohort, store, groups)
-            validation = ((shared & set(split.validation)) | set(extra.validation)) - test
+            seen, trained = self.spent(split.name, cohort, store, groups)
+            test = (shared | set(extra.test)) - seen
+            unspent = sorted(set(strata) - test - trained)
+            validation = set(unspent) & (shared | set(extra.validation)) or set(unspent[: -(-len(strata) // 10)])
             rest = sorted(set(strata) - test - validation)
-            if not validation:
-                validation, rest = set(rest[: -(-len(rest) // 8)]), rest[-(-len(rest) // 8) :]
-            if not rest or bool(test) != (split.repeat is not None):
+            if not rest or not validation or bool(test) != (split.repeat is not None):
                 return []
             splits.append(replace(split, train=rest, validation=sorted(validation), test=sorted(test)))
         return splits
@@ -94,26 +107,35 @@ class Source:
         return self.model.path if split.name == self.provenance.final else path if path.exists() else None
 
     def fit_for(self, split: Split, cohort: Cohort, store: Store, groups: Groups) -> Split | None:
-        """The source's fit to start from: its final one, unless that has seen some of the split's test groups."""
+        """The source's fit to start from: its final one, unless that has spent groups which this split holds out."""
         if self.provenance is None:
             return None
-        by_name = {theirs.name: theirs for theirs in self.provenance.splits}
-        for name in (self.provenance.final, split.name):
-            if name in by_name and not self._seen_groups(name, cohort, store, groups) & set(split.test):
+        by_name = {theirs.name: theirs for theirs in self.provenance.splits if self._fit_file(theirs)}
+        for name in (name for name in (self.provenance.final, split.name) if name in by_name):
+            seen, trained = self.spent(name, cohort, store, groups)
+            if split.validation and seen.isdisjoint(split.test) and trained.isdisjoint(split.validation):
                 return by_name[name]
-        raise InputError(f"{self.model.path}: was trained on test subjects of split {split.name}. Test on others.")
+        raise InputError(
+            f"{self.model.path}: was trained on the test or validation subjects of split {split.name}. Hold out others."
+        )
 
     def model_for(self, split: Split, cohort: Cohort, store: Store, groups: Groups) -> TrainedModel:
         theirs = self.fit_for(split, cohort, store, groups)
-        return load_model(self._fit_file(theirs)) if theirs else self.model
+        return load_model(self._fit_file(theirs), trust=self.model.trust) if theirs else self.model
 
     def extend(self, own: Provenance, cohort: Cohort, store: Store, groups: Groups) -> Provenance:
         """Add whom the source has seen to the record of the model that starts from it."""
         if self.mode == "scratch" or self.provenance is None:
             return replace(own, complete=self.mode == "scratch")
-        origins = {split.name: self.fit_for(split, cohort, store, groups) for split in own.splits}
+        origins = {
+            split.name: origin.name for split in own.splits if (origin := self.fit_for(split, cohort, store, groups))
+        }
         earlier = [
-            replace(study, seen={name: study.seen[origin.name] for name, origin in origins.items() if origin})
+            replace(
+                study,
+                seen={name: study.seen[origin] for name, origin in origins.items()},
+                validated={name: study.validated.get(origin, []) for name, origin in origins.items()},
+            )
             for study in self.provenance.studies
         ]
         return replace(own, studies=own.studies + earlier, complete=self.provenance.complete)

@@ -7,6 +7,7 @@ from typing import Any
 from monai.bundle import ComponentLocator, ConfigExpression, ConfigParser
 
 from monai_fmri.errors import InputError
+from monai_fmri.experiments.definitions import targets_in
 from monai_fmri.experiments.settings import LITERAL, SETTINGS, checked
 
 _LOCATOR = ComponentLocator()  # Its first use scans all of MONAI.
@@ -26,6 +27,8 @@ class Wiring:
             for name, value in config.items()
             if name in SETTINGS and (name in LITERAL or not is_wired(value))
         }
+        if "trust" in settings:  # A class that the config names runs in any case.
+            settings["trust"] = [*(settings["trust"] or []), *targets_in(config)]
         # MONAI would rewrite a # in a value, and evaluate one that starts with $.
         self.parser = ConfigParser(deepcopy(config) | dict.fromkeys(settings))
         self.parser.locator = _LOCATOR
@@ -41,6 +44,10 @@ class Wiring:
                 raise InputError(f"the config is miswired: {cause}.") from error
             raise
 
+    def get(self, id: str, default: Any = None) -> Any:
+        """For a setting that only some configs have."""
+        return self[id] if id in self.config else default
+
     def derive(self, changes: dict[str, Any] | None = None, **objects: Any) -> "Wiring":
         """A fresh parse, with `changes` to the config. Only `objects`, these and earlier ones, carry over."""
         parser = ConfigParser(deepcopy(self.config))
@@ -52,18 +59,22 @@ class Wiring:
         return self.derive(**{id: self[id] for id in ids})
 
     def settings(self) -> dict[str, Any]:
-        return {name: self[name] for name in self.config if name in SETTINGS}
+        return {name: self.config[name] if name == "trust" else self[name] for name in self.config if name in SETTINGS}
 
-    def describe(self, id: str) -> Any:
+    def describe(self, id: str, known: dict[str, Any] | None = None) -> Any:
         """The part's config with every reference replaced by its value, so that it can be built anywhere."""
         node = self.parser[id]
+        if known and id in known:
+            return known[id]
         if id in SETTINGS or ConfigExpression.is_expression(node) or isinstance(self.objects.get(id), int | float):
             return _plain(self[id], id)
         if is_wired(node):
-            return self.describe(node[1:])
+            return self.describe(node[1:], known)
         if isinstance(node, dict):
-            return {key: self.describe(f"{id}::{key}") for key in node if key not in ("_desc_", "_requires_")}
-        return [self.describe(f"{id}::{index}") for index in range(len(node))] if isinstance(node, list) else node
+            return {key: self.describe(f"{id}::{key}", known) for key in node if key not in ("_desc_", "_requires_")}
+        if isinstance(node, list):
+            return [self.describe(f"{id}::{index}", known) for index in range(len(node))]
+        return node
 
 
 def _plain(value: Any, id: str) -> Any:

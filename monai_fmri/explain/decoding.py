@@ -41,7 +41,7 @@ def explain_fit(
                 "count": torch.ones(len(windows)),
                 "importance": frame_importance(path, windows, label, blank),
                 "attention": attention_over_time(path, windows),
-                "grad_cam": grad_cam(path, windows, label, layer) if layer else None,
+                "evidence": grad_cam(path, windows, label, layer) if layer else None,
             }
             _add(sums, label, {name: part.sum(dim=0).cpu() for name, part in parts.items() if part is not None})
     shown = order[:MOST_EMBEDDED]
@@ -59,7 +59,7 @@ def _add(sums: dict[int, dict[str, torch.Tensor]], label: int, parts: dict[str, 
 
 @dataclass
 class Explanation:
-    """`means[label]` holds `importance`, and `attention` and `grad_cam` where the network has them."""
+    """`means[label]` holds `importance`, and `attention` and `evidence` where the network has them."""
 
     means: dict[int, dict[str, np.ndarray]] = field(default_factory=dict)
     layer: MapLayer | None = None
@@ -82,10 +82,10 @@ class Explanation:
         layer = MapLayer(**first["layer"]) if first["layer"] else None
         return cls(means, layer, _t_sne(first["embeddings"].numpy()), first["embedded_labels"].numpy())
 
-    def grad_cam(self, label: int, layout: Layout) -> np.ndarray:
+    def evidence(self, label: int, layout: Layout) -> np.ndarray:
         """`(frames, X, Y, Z)` on the box: the positive part of the mean evidence."""
         assert self.layer is not None
-        return np.stack([self.layer.on_box(cells, layout) for cells in self.means[label]["grad_cam"].clip(0)])
+        return np.stack([self.layer.on_box(cells, layout) for cells in self.means[label]["evidence"].clip(0)])
 
 
 def _t_sne(embeddings: np.ndarray) -> np.ndarray | None:

@@ -1,8 +1,8 @@
-"""Grad-CAM for each frame of a window.
+"""Where in each frame a network found its evidence: Grad-CAM (Selvaraju et al. 2017), or gradient × input.
 
-A channel is weighted by its mean gradient, as in Grad-CAM, and before a global average that is all. A network that
-keeps spatial position also has gradients that differ from cell to cell; those that stand out are added. Taking them
-all would outline wherever the input is large, even with random weights.
+Grad-CAM weights each channel by its mean gradient, which says nothing of an encoder that keeps position in its
+weights. That one gets gradient × input, with only the gradients that stand out from their mean: taking them all would
+outline wherever the input is large, even with random weights.
 """
 
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from monai_fmri.data.layout import Layout
 from monai_fmri.engines.stages import VOXELS_AT_ONCE
 from monai_fmri.images.grids import Grid, resample
 from monai_fmri.networks.band import AttentionPath
+from monai_fmri.networks.encoders import CompactEncoder
 
 COARSEST_MM = 32.5
 STANDS_OUT = 2.0
@@ -26,6 +27,7 @@ class MapLayer:
     name: str
     step: int
     first_centre: float
+    kind: str = "grad_cam"
 
     def on_box(self, cells: np.ndarray, layout: Layout) -> np.ndarray:
         """One map of cells, brought to the voxels of the layout's box."""
@@ -41,7 +43,9 @@ def _spatial_part(path: nn.Module) -> nn.Module:
 
 def map_layer(path: nn.Module, layout: Layout) -> MapLayer | None:
     """The deepest layer whose cells are no larger than those of the paper's last layer."""
-    layers = [MapLayer(name, *cells) for name, cells in getattr(_spatial_part(path), "map_layers", {}).items()]
+    part = _spatial_part(path)
+    kind = "gradient_x_input" if isinstance(part, CompactEncoder) else "grad_cam"
+    layers = [MapLayer(name, step, centre, kind) for name, (step, centre) in getattr(part, "map_layers", {}).items()]
     fine = [layer for layer in layers if layer.step * layout.grid.voxel_size.max() <= COARSEST_MM]
     return fine[-1] if fine else next(iter(layers), None)
 
@@ -61,8 +65,9 @@ def grad_cam(path: nn.Module, windows: torch.Tensor, label: int, layer: MapLayer
 
     def evidence(score: torch.Tensor) -> torch.Tensor:
         [slopes] = torch.autograd.grad(score.sum(), seen[0])
-        spread, mean = torch.std_mean(slopes, dim=(2, 3, 4), correction=0, keepdim=True)
-        weights = slopes - (slopes - mean).clamp(-STANDS_OUT * spread, STANDS_OUT * spread)
+        spread, weights = torch.std_mean(slopes, dim=(2, 3, 4), correction=0, keepdim=True)
+        if layer.kind == "gradient_x_input":
+            weights = slopes - (slopes - weights).clamp(-STANDS_OUT * spread, STANDS_OUT * spread)
         return (weights * seen[0].detach()).sum(dim=1)
 
     part = _spatial_part(path.eval())

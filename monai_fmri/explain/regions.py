@@ -1,6 +1,7 @@
 """Maps as files, and their peaks with region names."""
 
 import re
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from scipy import ndimage
 from monai_fmri.cohorts.tables import read_table, write_table
 from monai_fmri.data.layout import Layout
 from monai_fmri.images.voxels import read_volume, write_image
+from monai_fmri.written import own
 
 PEAKS_PER_MAP = 3
 
@@ -26,6 +28,10 @@ class Atlas:
         if labels or (beside.suffix == ".tsv" and beside.exists()):
             table = read_table(Path(labels or beside), ["index", "name"])
             self.names = dict(zip(table.numbers("index").tolist(), table.text("name"), strict=True))
+
+    @property
+    def identity(self) -> list[object]:
+        return [zlib.crc32(self.volume.tobytes()), self.grid.key, self.names]
 
     def region_at(self, millimetres: np.ndarray) -> str:
         voxel = np.round(affines.apply_affine(np.linalg.inv(self.grid.affine), millimetres)).astype(int)
@@ -62,7 +68,7 @@ class MapWriter:
         is_series = len(frames) > 1
         array = np.stack([self.layout.on_input_grid(frame).T for frame in frames]).T
         write_image(
-            self.folder / file,
+            own(self.folder, file),
             array if is_series else array[..., 0],
             self.layout.input_grid,
             repetition_time=frame_interval if is_series else None,
@@ -83,5 +89,5 @@ class MapWriter:
                 region = {"region": self.atlas.region_at(position)} if self.atlas else {}
                 rows.append({**row, "value": float(brain_map.volume[voxel]), **region, "file": brain_map.file})
         if rows:
-            write_table(self.folder / "peaks.tsv", rows, self.simulated)
+            write_table(own(self.folder, "peaks.tsv"), rows, self.simulated)
         return rows

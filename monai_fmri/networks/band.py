@@ -53,7 +53,10 @@ def _statistics_kept(module: nn.Module) -> Iterator[None]:
 
 
 class VoxelPath(nn.Module):
-    """A linear read-out: a weight map for each class, times a weight for each frame, fitted in closed form."""
+    """A linear read-out: a weight map for each class, times a weight for each frame, fitted in closed form.
+
+    An extra frame after the window is read in its place: the event's GLM estimate, or its frames already weighted.
+    """
 
     weights: torch.Tensor
     frame_weights: torch.Tensor
@@ -66,7 +69,9 @@ class VoxelPath(nn.Module):
         self.register_buffer("bias", torch.zeros(n_classes))
 
     def forward(self, window: torch.Tensor) -> torch.Tensor:
-        return (self.frame_weights @ window.flatten(2)) @ self.weights.flatten(1).T + self.bias
+        has_extra = window.shape[1] == len(self.frame_weights) + 1
+        pattern = window[:, -1].flatten(1) if has_extra else self.frame_weights @ window.flatten(2)
+        return pattern @ self.weights.flatten(1).T + self.bias
 
 
 class Blend(nn.Module):
@@ -98,7 +103,7 @@ class BAnD(nn.Module):
         elif self.voxel is None:  # noqa: RET505 (TorchScript drops only a whole branch)
             return self.attention(window).log_softmax(1)
         else:
-            return self.blend(self.voxel(window), self.attention(window))
+            return self.blend(self.voxel(window), self.attention(window[:, : len(self.voxel.frame_weights)]))
 
 
 class FrameSupervision(nn.Module):

@@ -111,10 +111,11 @@ class Ensemble(nn.Module):
 
 
 class Prognosis(nn.Module):
-    """Everything that predicts an outcome: trial networks, their ensemble, the linear model and the blend.
+    """Everything that predicts an outcome: the linear model, the trial networks with their ensemble, and the blend.
 
-    A subject's prediction pools all their trials. `forward` is the ensemble on one trial of each type, stacked as
-    `(batch, types × frames, X, Y, Z)`, and returns log-probabilities.
+    `forward` gives a subject's log-probabilities from `(batch, channels, X, Y, Z)`. Unless `paths` is `ensemble`, the
+    channels start with the subject's response to each trial type. Unless it is `linear`, they go on with any number of
+    sets of `types × frames`, each a transformed trial of every type. A response or trial that is lacking is all NaN.
     """
 
     linear_weights: torch.Tensor
@@ -126,18 +127,36 @@ class Prognosis(nn.Module):
         self, trial_network: TrialNetwork, ensemble: Ensemble, shape: Sequence[int], n_types: int, paths: str = "both"
     ) -> None:
         super().__init__()
-        self.paths = paths
-        self.trial_networks = nn.ModuleList(deepcopy(trial_network) for _ in range(n_types))
-        self.ensemble, self.blend = ensemble, Blend()
+        self.paths, self.n_types = paths, n_types
+        self.trial_networks = nn.ModuleList(deepcopy(trial_network) for _ in range(0 if paths == "linear" else n_types))
+        self.ensemble, self.blend = nn.Identity() if paths == "linear" else ensemble, Blend()
+        self.n_frames = trial_network.channels[0]
         self.register_buffer("linear_weights", torch.zeros(n_types, *shape))
         self.register_buffer("linear_offsets", torch.zeros(n_types))
         self.register_buffer("linear_bias", torch.tensor(0.0))
         self.register_buffer("ensemble_scale", torch.tensor(1.0))
 
-    def forward(self, trials: torch.Tensor) -> torch.Tensor:
-        by_type = trials.chunk(len(self.linear_offsets), dim=1)
-        embeddings = []
+    def linear_logits(self, responses: torch.Tensor) -> torch.Tensor:
+        """A trial type that a subject lacks counts as the training mean, and so adds nothing."""
+        scores = (responses * self.linear_weights).flatten(2).sum(dim=2) - self.linear_offsets
+        return functional.pad((scores.nan_to_num(0.0).sum(dim=1) + self.linear_bias)[:, None], [1, 0])
+
+    def ensemble_logits(self, trials: torch.Tensor) -> torch.Tensor:
+        sets, pooled = trials.unflatten(1, [-1, self.n_types, self.n_frames]), []
         for index, network in enumerate(self.trial_networks):
-            embeddings.append(network.embed(by_type[index]))  # type: ignore[operator]
-        present = functional.pad(torch.stack(embeddings, dim=1), [0, 1], value=1.0)
-        return (self.ensemble_scale * self.ensemble(present)).log_softmax(1)
+            present = sets[:, :, index].flatten(2)[:, :, :1].isfinite().float()
+            embedded = network.embed(sets[:, :, index].flatten(0, 1).nan_to_num(0.0))  # type: ignore[operator]
+            flagged = functional.pad(embedded.unflatten(0, sets.shape[:2]), [0, 1], value=1.0)
+            pooled.append((flagged * present).sum(dim=1) / present.sum(dim=1).clamp_min(1))
+        return self.ensemble_scale * self.ensemble(torch.stack(pooled, dim=1))
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        first = 0 if self.paths == "ensemble" else self.n_types
+        rest = inputs.shape[1] - first
+        if rest < 0 or rest % (self.n_types * self.n_frames) != 0 or (rest == 0) != (self.paths == "linear"):
+            raise ValueError("the channels are not this model's responses and trials; api.network_inputs makes them")
+        if self.paths == "linear":
+            return self.linear_logits(inputs).log_softmax(1)
+        if self.paths == "ensemble":
+            return self.ensemble_logits(inputs).log_softmax(1)
+        return self.blend(self.linear_logits(inputs[:, :first]), self.ensemble_logits(inputs[:, first:]))

@@ -41,7 +41,12 @@ def data_section(samples: Samples, store: Store, backdrop: brains.Backdrop, unit
     if moved:
         caption = f"Head motion in {len(moved)} run(s)."
         pictures.append(charts.histogram(moved, "Mean framewise displacement (mm)", "Runs", caption))
-    notes = [*cohort.notes, *store.notes, *([] if moved else ["No motion parameters came with the scans."])]
+    notes = [
+        *cohort.notes,
+        *samples.notes,
+        *store.notes,
+        *([] if moved else ["No motion parameters came with the scans."]),
+    ]
     blocks: list[Block] = [Text(" ".join([summary, *notes])), pictures]
     if any((counts := samples.counts()).values()):
         lost = Counter[str]()
@@ -53,11 +58,12 @@ def data_section(samples: Samples, store: Store, backdrop: brains.Backdrop, unit
     return Section("Data", [*blocks, left_out_table(cohort.left_out, samples.left_out, *ledgers)])
 
 
-def splits_section(splits: Sequence[Split], kind: str) -> Section:
+def splits_section(splits: Sequence[Split], kind: str, has_network: bool) -> Section:
     rows = [[split.name, *(_listed(getattr(split, part)) or "none" for part in PARTS)] for split in splits]
+    role = "Validation groups choose a network's epoch and share; linear" if has_network else "Linear"
     text = (
-        f"Each {kind} stays on one side of a split. Validation groups choose the epoch and the blend; test groups take "
-        "no part in any fit. splits.json has the full lists."
+        f"Each {kind} stays on one side of a split. {role} models are fitted to training and validation groups "
+        "together. Test groups take no part in any fit. splits.json has the full lists."
     )
     return Section(
         "Splits", [Text(text), Table(["Split", "Training", "Validation", "Test"], rows, "Who was where", len(rows) > 2)]

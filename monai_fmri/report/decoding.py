@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from monai_fmri.cohorts.samples import Samples
-from monai_fmri.evaluation.event_controls import share_of_single_class_runs
 from monai_fmri.evaluation.predictions import Predictions
 from monai_fmri.explain.decoding import Explanation
 from monai_fmri.report import charts
@@ -17,29 +16,55 @@ RIVALS = {
     "majority": "Majority class",
     "motion": "Head motion alone",
     "design": "Design timing alone",
+    "coverage": "Missing data alone",
     "noise_input": "This model on pure noise",
 }
-WHEN_A_CONTROL_DECODES = {
-    "motion": "Head motion alone predicts the class ({:.2f}), so the model may be reading movement, not activity.",
-    "design": "The timing of the design alone predicts the class ({:.2f}), so accuracy up to that level needs no "
-    "class-specific brain pattern.",
-    "noise_input": "The model scores {:.2f} when every frame is replaced by noise: looping short events shows it how "
-    "long they are.",
+# What was found, and what follows from it.
+NESTED = "whatever tells {0}s apart, such as their noise, also tells the class"
+CONFOUNDERS = {
+    "motion": ("head motion alone predicts the class", "the model may be reading movement, not activity"),
+    "design": (
+        "the timing of the design alone predicts the class",
+        "accuracy up to that level needs no class-specific brain pattern",
+    ),
+    "coverage": ("which voxels and frames are missing predicts the class", "the model may be reading those gaps"),
+    "noise_input": (
+        "the model also decodes when every frame is replaced by noise",
+        "looping short events shows it how long they are",
+    ),
+    **{unit: (f"class is confounded with {unit}", NESTED.format(unit)) for unit in ("subject", "session", "run")},
 }
+AT_GUESSING = "The interval reaches the level of guessing, so this test does not show that decoding works."
 MAPS = {
     "grad_cam": "Grad-CAM: where the attention path found evidence for each class, averaged over held-out events that "
     "it classified correctly.",
+    "gradient_x_input": "Gradient × input, using only gradients two standard deviations beyond their mean: where "
+    "the attention path found evidence for each class, averaged over held-out events that it classified correctly.",
     "pattern": "Activation patterns of the voxel path: how each class differs from the average event in the training "
     "data. Unlike its weights, these can be read as activity.",
 }
 
 
+def _finding(metrics: dict[str, Any], name: str) -> str:
+    score = metrics["baselines"].get(name)
+    return CONFOUNDERS[name][0] + (f" ({score['accuracy']:.2f})" if score else "")
+
+
+def beside_guessing(metrics: dict[str, Any], tested: str) -> str:
+    """The score and what guessing gets on the same measure, with every control that succeeds in that sentence."""
+    (low, high), is_even = metrics["accuracy_ci"], metrics["chance"] - metrics["balanced_chance"] < 0.005
+    guess = "chance" if is_even else "always answering the commonest class gets"
+    text = f"{metrics['accuracy']:.3f} (95% interval {low:.2f} to {high:.2f}; {guess} {metrics['chance']:.3f}) {tested}"
+    findings = " and ".join(_finding(metrics, name) for name in metrics["confounded_by"])
+    text += f", but {findings}." if findings else "."
+    if not is_even:
+        text += f" Balanced accuracy {metrics['balanced_accuracy']:.3f} (chance {metrics['balanced_chance']:.3f})."
+    return text
+
+
 def headline(metrics: dict[str, Any], kind: str) -> str:
-    low, high = metrics["accuracy_ci"]
-    return (
-        f"Accuracy {metrics['accuracy']:.3f} (95% interval {low:.2f} to {high:.2f}; chance {metrics['chance']:.3f}) on "
-        f"{metrics['n_test']} held-out events from {metrics['n_test_groups']} {kind}(s)."
-    )
+    tested = f"on {metrics['n_test']} held-out events from {metrics['n_test_groups']} {kind}(s)"
+    return f"Accuracy {beside_guessing(metrics, tested)}"
 
 
 def rival_scores(metrics: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -49,22 +74,12 @@ def rival_scores(metrics: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def control_warnings(metrics: dict[str, Any]) -> list[str]:
-    rivals = metrics["baselines"]
-    floor = max(metrics["chance"], rivals["majority"]["accuracy"])
-    # A warning should come early, so it counts events, at the 1% level.
-    margin = max(0.03, 2.33 * (floor * (1 - floor) / metrics["n_test"]) ** 0.5)
-    doubt = ["The interval reaches the level of guessing, so this test does not show that decoding works."]
-    return doubt * (metrics["accuracy_ci"][0] <= floor) + [
-        text.format(rivals[name]["accuracy"])
-        for name, text in WHEN_A_CONTROL_DECODES.items()
-        if name in rivals and rivals[name]["accuracy"] > floor + margin
-    ]
-
-
-def all_warnings(metrics: dict[str, Any], samples: Samples) -> list[str]:
-    share = share_of_single_class_runs(samples)
-    confounded = f"Class is confounded with run: {share:.0%} of runs hold one class only."
-    return control_warnings(metrics) + [confounded] * (share > 0.5)
+    guessing = max(metrics["chance"], metrics["baselines"]["majority"]["accuracy"])
+    warnings = [AT_GUESSING] if metrics["accuracy_ci"][0] <= guessing else []
+    for name in metrics["confounded_by"]:
+        finding = _finding(metrics, name)
+        warnings.append(f"{finding[0].upper()}{finding[1:]}: {CONFOUNDERS[name][1]}.")
+    return warnings
 
 
 def result_section(metrics: dict[str, Any], predictions: Predictions, kind: str, warnings: list[str]) -> Section:
@@ -93,8 +108,8 @@ def describe_windows(samples: Samples, estimates: bool) -> str:
         f"{timing['delay']:g} s after its onset."
     )
     if samples.overlap:
-        text += f" On average {samples.overlap:.0%} of a window is shared with windows of other classes."
-    return text + " The voxel path reads GLM estimates, with all events modelled." * estimates
+        text += f" On average {samples.overlap:.0%} of a window is shared with the responses to other events."
+    return f"{text} The voxel path reads GLM estimates, with all events modelled." if estimates else text
 
 
 def fitting_section(results: dict[str, dict[str, Any]], *method: str) -> Section:

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from monai_fmri.cohorts.records import LeftOut
+from monai_fmri.evaluation.associations import ALARM_LEVEL
 from monai_fmri.report import charts
 from monai_fmri.report.data_sections import left_out_table
-from monai_fmri.report.decoding import control_warnings, rival_scores
+from monai_fmri.report.decoding import CONFOUNDERS, beside_guessing, control_warnings, rival_scores
 from monai_fmri.report.page import Block, Section, Table, Text, interval
 
 
@@ -16,10 +17,22 @@ def mean_and_deviation(mean: float | None, deviation: float | None) -> str:
 
 
 def within_subject_headline(metrics: dict[str, Any]) -> str:
-    return (
-        f"Mean accuracy {interval(metrics['accuracy'], metrics['accuracy_ci'])} over {metrics['n_subjects']} "
-        f"subject(s); chance {metrics['chance']:.3f}; p = {metrics['p_value']:.3g}."
-    )
+    tested = f"over {metrics['n_subjects']} subject(s), p = {metrics['p_value']:.3g}"
+    return f"Mean accuracy {beside_guessing(metrics, tested)}"
+
+
+def within_subject_warnings(metrics: dict[str, Any], each: dict[str, Any]) -> list[str]:
+    """The group's own, then whatever was said of only some subjects."""
+    warnings = control_warnings(metrics)
+    for name, (finding, _) in CONFOUNDERS.items():
+        subjects = [subject for subject, one in each.items() if name in one["confounded_by"]]
+        if subjects and name not in metrics["confounded_by"]:
+            warnings.append(
+                f"In {len(subjects)} of {len(each)} subjects ({', '.join(subjects)}) {finding}. False alarms alone "
+                f"would give {ALARM_LEVEL * len(each):.2g}."
+            )
+    others = (text for one in each.values() for text in one["warnings"] if text not in control_warnings(one))
+    return [*warnings, *dict.fromkeys(others)]
 
 
 def within_subject_sections(metrics: dict[str, Any], each: dict[str, Any], *ledgers: LeftOut) -> list[Section]:
@@ -31,12 +44,31 @@ def within_subject_sections(metrics: dict[str, Any], each: dict[str, Any], *ledg
     )
     result: list[Block] = [
         Text(within_subject_headline(metrics), "lead"),
-        *(Text(warning, "warning") for warning in control_warnings(metrics)),
+        *(Text(warning, "warning") for warning in within_subject_warnings(metrics, each)),
         Text(method),
         charts.scores(points, "Accuracy", metrics["chance"], "Means, with 95% intervals over subjects."),
     ]
     subjects = Table(["Subject", "Accuracy (95% interval over runs)", "Events"], rows)
     return [Section("Result", result), Section("Subjects", [subjects, left_out_table(*ledgers)])]
+
+
+def comparison_summary(title: str, rows: list[dict[str, Any]], each: dict[str, Any]) -> str:
+    names = dict.fromkeys(name for one in each.values() for name in one["confounded_by"])
+    findings = " and ".join(CONFOUNDERS[name][0] for name in names)
+    lines = [
+        f"  {row['model']}: {mean_and_deviation(row['mean'], row['deviation'])} (guessing {row['chance']:.3f})"
+        for row in rows
+    ]
+    return "\n".join([f"{title}; in some or all rows {findings}." if findings else title, *lines])
+
+
+def comparison_warnings(rows: list[dict[str, Any]], each: dict[str, Any]) -> list[str]:
+    """Each warning once, with the rows that it concerns."""
+    models: dict[str, list[str]] = {}
+    for row in rows:
+        for warning in each[row["variant"]]["warnings"]:
+            models.setdefault(warning, []).append(row["model"])
+    return [f"{'Every row' if len(own) == len(rows) else '; '.join(own)}: {text}" for text, own in models.items()]
 
 
 def comparison_sections(rows: list[dict[str, Any]], variants: dict[str, Any], each: dict[str, Any]) -> list[Section]:
@@ -50,10 +82,8 @@ def comparison_sections(rows: list[dict[str, Any]], variants: dict[str, Any], ea
         "from Nguyen et al., who split HCP by instance; it is not a result of this run. Each row has its own report "
         "in variants/."
     )
-    blocks: list[Block] = [Text(text), Table(["Model", "This run", "Chance", "The paper's (HCP)"], cells)]
-    for row in rows:
-        warnings = control_warnings(each[row["variant"]])
-        blocks += [Text(f"{row['model']}: {warning}", "warning") for warning in warnings if "noise" in warning]
+    blocks: list[Block] = [Text(warning, "warning") for warning in comparison_warnings(rows, each)]
+    blocks += [Text(text), Table(["Model", "This run", "Guessing", "The paper's (HCP)"], cells)]
     figures: dict[str, dict[str, Any]] = {}
     for name, variant in variants.items():
         if "figure" in variant:

@@ -9,6 +9,7 @@ import jinja2
 
 from monai_fmri import __version__
 from monai_fmri.files import write_text
+from monai_fmri.written import own
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def render(template: str, **values: Any) -> str:
 def write_report(folder: Path, title: str, simulated: bool, sections: Sequence[Section]) -> None:
     shown = [section for section in sections if section.blocks]
     page = render("page.html.jinja", title=title, simulated=simulated, sections=shown, version=__version__, kind=_kind)
-    write_text(folder / "report.html", page)
+    write_text(own(folder, "report.html"), page)
 
 
 def _kind(block: Block) -> str:

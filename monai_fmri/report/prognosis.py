@@ -16,7 +16,10 @@ RIVALS = {
     "motion": "Head motion alone",
     "signal_to_noise": "Signal-to-noise alone",
     "trial_counts": "Trial counts alone",
+    "coverage": "Missing voxels alone",
     "site": "Site alone",
+    "session": "Session alone",
+    "acquisition": "Acquisition alone",
     "covariates": "Covariates alone",
     "covariates_and_scans": "Covariates and scans",
 }
@@ -24,7 +27,10 @@ NUISANCES = {
     "motion": "head motion",
     "signal_to_noise": "the noise level (temporal signal-to-noise)",
     "trial_counts": "the number of usable trials",
+    "coverage": "coverage (which voxels are missing)",
     "site": "site",
+    "session": "the session",
+    "acquisition": "the acquisition (task, repetition time or grid)",
 }
 MEASURES = {
     "auc": "AUC",
@@ -36,6 +42,7 @@ MEASURES = {
     "calibration_slope": "Calibration slope",
     "calibration_intercept": "Calibration intercept",
 }
+TESTED_MODELS = {"linear": "the linear model", "whole": "the whole pipeline", "trained": "the trained model"}
 RESEARCH_USE = "For research use only. This is not a medical device, and must not guide the care of any patient."
 MAPS = {
     "pattern": "For each trial type, how the response goes with the held-out prediction, as a z value: red is higher "
@@ -44,17 +51,34 @@ MAPS = {
 }
 
 
+def _nuisance(metrics: dict[str, Any], name: str) -> str:
+    return " with ".join(metrics["confounding_covariates"]) if name == "covariates" else NUISANCES[name]
+
+
+def control_warnings(metrics: dict[str, Any]) -> list[str]:
+    return [
+        f"The outcome is confounded: {_nuisance(metrics, name)} alone goes with it (p = {p_value:.3f})."
+        for name, p_value in metrics["control_p_values"].items()
+        if name in metrics["confounded_by"]
+    ]
+
+
 def verdict(metrics: dict[str, Any], target: str) -> str:
     """One sentence on what the result does and does not support."""
-    score = f"AUC {metrics['auc']:.2f}, 95% interval {metrics['auc_ci'][0]:.2f} to {metrics['auc_ci'][1]:.2f}"
-    subjects = f"these {metrics['n_test']} subjects"
-    passes = [metrics["auc_ci"][0] > 0.5]
+    low, high = metrics["auc_ci"]
+    score = f"AUC {metrics['auc']:.2f}, 95% interval {low:.2f} to {high:.2f}, chance 0.50"
+    subjects, passes = f"these {metrics['n_test']} subjects", [low > 0.5]
     # A test of the linear model says nothing of the ensemble alone.
     if "p_value" in metrics and (metrics["paths"], metrics["p_value_of"]) != ("ensemble", "linear"):
         passes.append(metrics["p_value"] < 0.05)
+    nuisances = " and ".join(_nuisance(metrics, name) for name in metrics["confounded_by"])
     if not any(passes):
-        return f"In {subjects} the scans do not clearly predict {target} ({score}); a modest effect is not ruled out."
-    if nuisances := " and ".join(NUISANCES[name] for name in metrics["confounded_by"]):
+        others = f", while {nuisances} alone goes with it" if nuisances else ""
+        return (
+            f"In {subjects} the scans do not clearly predict {target} ({score}){others}; a modest effect is not "
+            "ruled out."
+        )
+    if nuisances:
         return (
             f"In {subjects} the scans go with {target} ({score}), but so does {nuisances} alone, so this does not show "
             "that brain activity predicts it."
@@ -70,15 +94,24 @@ def verdict(metrics: dict[str, Any], target: str) -> str:
     )
 
 
+def summary(metrics: dict[str, Any], target: str) -> str:
+    tests = metrics["permutation_tests"]
+    lines = [f"Permutation test of {TESTED_MODELS[test['model']]}: p = {test['p_value']:.3g}." for test in tests]
+    return " ".join([verdict(metrics, target), *lines])
+
+
+def guessing(metrics: dict[str, Any]) -> dict[str, str]:
+    """What the best fixed answer gets on each measure that has one."""
+    share = metrics["n_positive"] / metrics["n_test"]
+    values = {"auc": 0.5, "accuracy": max(share, 1 - share), "balanced_accuracy": 0.5, "brier": share * (1 - share)}
+    return {name: f"{value:.2f}" for name, value in values.items()}
+
+
 def result_section(metrics: dict[str, Any], predictions: Predictions, target: str, warnings: list[str]) -> Section:
     blocks: list[Block] = [
         Text(verdict(metrics, target), "lead"),
         *(Text(text, "warning") for text in (RESEARCH_USE, *warnings)),
     ]
-    for name in metrics["confounded_by"]:
-        area = metrics["baselines"][name]["auc"]
-        text = f"The outcome is confounded: {NUISANCES[name]} alone explains it, with an AUC of {area:.2f}."
-        blocks.append(Text(text, "warning"))
     positive = (
         f"The positive outcome is {target} = {metrics['positive']} ({metrics['n_positive']} of {metrics['n_test']})."
     )
@@ -86,10 +119,14 @@ def result_section(metrics: dict[str, Any], predictions: Predictions, target: st
     curves = [roc_curve(labels[rows], chance[rows])[:2] for rows in predictions.by_repeat]
     bins = np.array_split(np.argsort(chance), max(2, min(10, predictions.n_test // 10)))
     reliability = ([chance[rows].mean() for rows in bins], [labels[rows].mean() for rows in bins])
-    rows = [[title, interval(metrics[name], metrics[f"{name}_ci"])] for name, title in MEASURES.items()]
+    guesses = guessing(metrics)
+    rows = [
+        [title, interval(metrics[name], metrics[f"{name}_ci"]), guesses.get(name, "")]
+        for name, title in MEASURES.items()
+    ]
     blocks += [
         Text(positive),
-        Table(["On held-out subjects", "Value (95% interval)"], rows),
+        Table(["On held-out subjects", "Value (95% interval)", "Guessing"], rows),
         [
             charts.against_diagonal(curves, "1 − specificity", "Sensitivity", "-", "ROC curve of each repeat."),
             charts.against_diagonal(
@@ -123,14 +160,10 @@ def controls_section(metrics: dict[str, Any]) -> Section:
     return Section("Each model alone, and the controls", blocks)
 
 
-def permutation_section(tests: list[tuple[dict[str, Any], np.ndarray]]) -> Section:
-    text = (
-        "Outcomes were shuffled among subjects of the same site and fold of the first repeat, and every step that "
-        "sees them was refitted."
-    )
+def permutation_section(tests: list[tuple[dict[str, Any], np.ndarray]], method: str) -> Section:
     pictures = []
     for test, aucs in tests:
-        model = "The linear model alone" if test["model"] == "linear" else "The whole pipeline"
+        model = TESTED_MODELS[test["model"]].capitalize()
         caption = f"{model}: AUC {test['auc']:.2f} (blue line), p = {test['p_value']:.3g}."
         pictures.append(charts.histogram(aucs[1:], "AUC with shuffled outcomes", "Permutations", caption, test["auc"]))
-    return Section("Permutation test", [Text(text), pictures] if tests else [])
+    return Section("Permutation test", [Text(method), pictures] if tests else [])

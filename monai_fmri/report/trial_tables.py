@@ -10,6 +10,7 @@ from monai_fmri.cohorts.tables import write_table
 from monai_fmri.evaluation.predictions import Predictions
 from monai_fmri.report import charts
 from monai_fmri.report.page import Block, Section, Table, Text
+from monai_fmri.written import own
 
 SCHEMES = {
     "scratch": "Train from scratch",
@@ -105,7 +106,7 @@ def paper_tables_section(
             for column, (mean, deviation), paper in zip(columns, values.T, quoted, strict=True):
                 cells[-1].append(f"{mean:.1f} ± {deviation:.1f}" + (f"\n[{paper}]" if paper else ""))
                 records.append({"row": title, "column": column, "mean": mean, "deviation": deviation, "paper": paper})
-        write_table(folder / "tables" / f"{name}.tsv", records, trials.cohort.simulated)
+        write_table(own(folder, f"tables/{name}.tsv"), records, trials.cohort.simulated)
         blocks.append(Table(["", *columns], cells, CAPTIONS[name]))
     chosen = fusion["Mean pooling"][:, [*range(len(types)), -1, -2]].T / 100
     points = {

@@ -4,9 +4,10 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from monai_fmri.cohorts.blocks import merged_blocks
 from monai_fmri.cohorts.load import load_cohort
 from monai_fmri.cohorts.records import Entry, Event, Run
-from monai_fmri.cohorts.windows import cut_windows, merged_blocks
+from monai_fmri.cohorts.windows import cut_windows
 from monai_fmri.errors import InputError
 from tests.studies import bold, images, load_image, save_image, save_table, sidecar, tables, write_study
 
@@ -80,9 +81,12 @@ def test_volume_timing(study):
         load_cohort(study)
 
 
-def test_the_default_window_is_the_shortest_median_duration_plus_six_seconds(tmp_path):
-    write_study(tmp_path, 2, duration={"face": 4, "house": 14})
-    assert {len(frames) for frames in frames_of(tmp_path)} == {5}
+@pytest.mark.parametrize(("shortest", "n_frames"), [(0, 6), (4, 6), (10, 8)])
+def test_the_default_window_outlasts_the_short_events_by_six_seconds_and_is_at_least_twelve(
+    shortest, n_frames, tmp_path
+):
+    write_study(tmp_path, 2, duration={"face": shortest, "house": 14})
+    assert {len(frames) for frames in frames_of(tmp_path)} == {n_frames}
     assert frames_of(tmp_path, window=4, delay=6)[0] == [5, 6]
 
 

@@ -74,7 +74,8 @@ def test_two_ranks_take_the_steps_of_one(clean_study, run, tmp_path):
     together = two_ranks(
         "band", configs, dataset_dir=clean_study, output_dir=tmp_path / "two", micro_batch=2, **settings
     )
-    weights = [api.load_model(result.output_dir).network.state_dict() for result in (alone, together)]
+    trust = "tests.extensions.LinearEncoder"
+    weights = [api.load_model(result.output_dir, trust=trust).network.state_dict() for result in (alone, together)]
     torch.testing.assert_close(*weights, atol=1e-5, rtol=1e-4)
 
 

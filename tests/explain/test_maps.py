@@ -32,10 +32,10 @@ def test_maps_peak_in_the_planted_region_and_importance_at_the_planted_time(orie
     out = run(folder, epochs=8, atlas=atlas).output_dir
     peaks = pd.read_csv(out / "peaks.tsv", sep="\t").groupby(["map", "class"]).region.first()
     for name, centre in json.loads((folder / "simulation.json").read_text())["regions"].items():
-        for kind in ("grad_cam", "pattern"):
+        for kind in ("gradient_x_input", "pattern"):
             assert np.linalg.norm(peak_of(out / f"maps/{kind}_{name}.nii.gz") - centre) < 16
             assert peaks[kind, name] == ("left" if centre[0] < 0 else "right")
-    written, given = nib.load(out / "maps/grad_cam_hand.nii.gz"), nib.load(images(folder)[0])
+    written, given = nib.load(out / "maps/gradient_x_input_hand.nii.gz"), nib.load(images(folder)[0])
     assert written.shape == (*given.shape[:3], 10) and np.allclose(written.affine, given.affine)
     # A 2 s stimulus peaks 6 s after it starts.
     over_time = pd.read_csv(out / "importance_over_time.tsv", sep="\t").groupby("seconds").importance.mean()

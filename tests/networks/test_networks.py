@@ -26,7 +26,7 @@ NETWORKS = {
     "lstm": lambda: AttentionPath(ResNet18Encoder(2), LSTMHead(16, 4, 2)),
     "3dcnn": lambda: CNN3D(4, 2, 4),
     "3dresnet": lambda: ResNet3D(4, 2, 2),
-    "prognosis": lambda: Prognosis(TrialNetwork(SHAPE, 2), Ensemble(2, 64), SHAPE, 2),
+    "prognosis": lambda: Prognosis(TrialNetwork(SHAPE, 1), Ensemble(2, 64), SHAPE, 2),
 }
 
 

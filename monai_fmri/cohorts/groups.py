@@ -1,0 +1,109 @@
+"""Groups: who must stay on one side of every split."""
+
+from collections.abc import Collection, Sequence
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from monai_fmri.cohorts.participants import canonical
+from monai_fmri.cohorts.samples import Sample, Samples
+from monai_fmri.errors import InputError
+
+MOST_NAMED = 10
+LOOK_ALIKE = "Some ids look like one person"
+
+
+class Groups:
+    """The group of each run: its family if there is a column for it, its subject, the run itself, or any column."""
+
+    def __init__(self, samples: Samples, group: str | None = None) -> None:
+        cohort = samples.cohort
+        self.runs = {index: cohort.runs[index] for index in sorted({sample.run for sample in samples.items})}
+        self.is_default, self.warnings = group is None, list[str]()
+        subjects = sorted({run.subject for run in self.runs.values()})
+        several = len(subjects) > 1
+        family = cohort.participants.family_column() if several else None
+        self.kind = str(group or family or ("subject" if several else "run"))
+        if self.kind == "run" and several:
+            raise InputError(
+                "`group` run would put one subject on both sides of a split. Set `within_subject` to decode each "
+                "subject across their own runs."
+            )
+        if self.kind == "run":
+            self.of_run = {index: run.name for index, run in self.runs.items()}
+            return
+        of_subject = (
+            {name: name for name in subjects} if self.kind == "subject" else self._from_column(samples, subjects)
+        )
+        self.of_run = {index: of_subject[run.subject] for index, run in self.runs.items()}
+        families = cohort.participants.families()
+        parts = {(families[name], of_subject[name]) for name in subjects if name in families}
+        if len(parts) > len(dict(parts)):
+            self.warnings.append(
+                f"`group` {self.kind} parts relatives (`{family}`), which inflates the scores. Leave `group` unset."
+            )
+
+    def _from_column(self, samples: Samples, subjects: list[str]) -> dict[str, str]:
+        participants = samples.cohort.participants
+        column = participants.column(self.kind)
+        missing = [name for name in subjects if column.get(name) is None]
+        if missing and not (self.is_default or participants.find(self.kind) == participants.family_column()):
+            raise InputError(
+                f"{participants.source}: no `{self.kind}` for subject(s) {', '.join(missing[:MOST_NAMED])}. Every "
+                "subject needs a group."
+            )
+        spelling = {canonical(value): value for value in column.values() if value is not None}
+        # Whoever has no family is a family of one.
+        return {name: spelling[canonical(value)] if (value := column.get(name)) else f"sub-{name}" for name in subjects}
+
+    def with_look_alikes(self, pairs: Sequence[tuple[str, str, str]]) -> "Groups":
+        """Join the groups of subjects who look like one person, and say so. A `group` that was set is left as it is."""
+        of_subject = self.of_subject
+        pairs = [pair for pair in pairs if {*pair[:2]} <= {*of_subject} and of_subject[pair[0]] != of_subject[pair[1]]]
+        if not pairs:
+            return self
+        listed = "; ".join(f"{one} and {other}, by their {reason}" for one, other, reason in pairs[:MOST_NAMED])
+        listed += f"; and {len(pairs) - MOST_NAMED} more pairs" if len(pairs) > MOST_NAMED else ""
+        joined, outcome = copy(self), "`group` parts them, which inflates the scores if they are."
+        if self.is_default:
+            outcome = "They are kept on one side of every split; `--group subject` parts them."
+            for one, other, _ in pairs:
+                kept, dropped = sorted((of_subject[one], of_subject[other]))
+                of_subject = {name: kept if own == dropped else own for name, own in of_subject.items()}
+            joined.of_run = {index: of_subject[run.subject] for index, run in self.runs.items()}
+        joined.warnings = [*self.warnings, f"{LOOK_ALIKE}: {listed}. {outcome}"]
+        return joined
+
+    @property
+    def names(self) -> list[str]:
+        return sorted(set(self.of_run.values()))
+
+    @property
+    def of_subject(self) -> dict[str, str]:
+        """Meaningless where the groups are runs."""
+        return {run.subject: self.of_run[index] for index, run in self.runs.items()}
+
+    def of(self, samples: Sequence[Sample]) -> np.ndarray:
+        return np.array([self.of_run[sample.run] for sample in samples])
+
+    def select(self, samples: Sequence[Sample], names: Collection[str]) -> list[Sample]:
+        wanted = set(names)
+        return [sample for sample in samples if self.of_run.get(sample.run) in wanted]
+
+    def holding(self, runs: Collection[int]) -> set[str]:
+        return {name for index, name in self.of_run.items() if index in runs}
+
+    def members(self, names: Collection[str]) -> list[str]:
+        """Who is in these groups: subjects, or runs where there is one subject."""
+        wanted = set(names)
+        runs = [run for index, run in self.runs.items() if self.of_run[index] in wanted]
+        return sorted({run.name if self.kind == "run" else run.subject for run in runs})
+
+    def strata(self, samples: Sequence[Sample], outcomes: dict[str, int] | None = None) -> dict[str, Any]:
+        """What to balance across folds: a group's outcomes, or else the set of classes it has."""
+        found: dict[str, set[int]] = {name: set() for name in self.names}
+        for sample in samples:
+            if sample.run in self.of_run:
+                found[self.of_run[sample.run]].add(outcomes[sample.subject] if outcomes else sample.label)
+        return {name: tuple(sorted(labels)) for name, labels in found.items()}

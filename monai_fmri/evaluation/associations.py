@@ -1,0 +1,84 @@
+"""Permutation tests of whether something other than the brain goes with the labels.
+
+A control's cross-validated score makes a poor test: its folds train on each other, so it varies far more than a
+binomial would. These tests fit nothing, and their false alarms are as rare as their level says.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+
+import numpy as np
+from scipy import special, stats
+
+from monai_fmri.images.cleaning import orthonormal_basis
+
+ALARM_LEVEL = 0.01
+PERMUTATIONS = 499
+MOST_BINS = 256
+
+
+def association_p(features: np.ndarray, label_sets: np.ndarray) -> float:
+    """`features` is `(cases, columns)`; `label_sets` is `(sets, cases)`, the true labels and then shuffles.
+
+    The statistic is the smallest nominal p of several chi-squares, each with its own reach: a trend in any column or
+    in all together, and any pattern over coarse or fine bins. The shuffles then correct for taking the smallest.
+    """
+    columns = [stats.rankdata(np.nan_to_num(column, nan=-np.inf)) for column in features.T]
+    columns = [ranks - ranks.mean() for ranks in columns if np.ptp(ranks) > 0]
+    classes, label_sets = np.unique(label_sets, return_inverse=True)
+    if not columns or len(classes) < 2:
+        return 1.0
+    smallest = np.zeros(len(label_sets))
+    for chi_square, dimensions in _chi_squares(np.column_stack(columns), label_sets, len(classes)):
+        smallest = np.minimum(smallest, stats.chi2.logsf(chi_square, dimensions * (len(classes) - 1)))
+    return float(np.mean(smallest <= smallest[0] + 1e-9))
+
+
+def _chi_squares(ranks: np.ndarray, label_sets: np.ndarray, n_classes: int) -> Iterator[tuple[np.ndarray, int]]:
+    n, members = len(ranks), [(label_sets == label).astype(np.float32) for label in range(n_classes)]
+    class_sizes = np.maximum(np.stack([own.sum(axis=1) for own in members], axis=1), 1)
+    trends = [column[:, None] / np.linalg.norm(column) for column in ranks.T]
+    trends += [orthonormal_basis(ranks)] if 1 < ranks.shape[1] <= n / 4 else []
+    for basis in trends:  # Kruskal and Wallis's statistic, and its sum over the columns.
+        between = np.stack([np.square(own @ basis.astype(np.float32)).sum(axis=1) for own in members], axis=1)
+        yield (n - 1) * (between / class_sizes).sum(axis=1), basis.shape[1]
+    binned = [(column + (n - 1) / 2) * count // n for column in ranks.T for count in (4, min(n // 3, MOST_BINS))]
+    for values in (*binned, ranks):  # Pearson's statistic; whole rows as categories serve sites and sessions.
+        _, bins, bin_sizes = np.unique(values, axis=0, return_inverse=True, return_counts=True)
+        if 1 < len(bin_sizes) <= min(n / 2, MOST_BINS):
+            counts = _tables(bins, label_sets, n_classes)
+            yield n * ((counts**2 / bin_sizes[:, None] / class_sizes[:, None]).sum(axis=(1, 2)) - 1), len(bin_sizes) - 1
+
+
+def _tables(bins: np.ndarray, label_sets: np.ndarray, n_classes: int) -> np.ndarray:
+    """`(sets, bins, classes)` of counts."""
+    size = (bins.max() + 1) * n_classes
+    tables = [np.bincount(bins * n_classes + labels, minlength=size) for labels in label_sets]
+    return np.reshape(tables, (len(label_sets), -1, n_classes))
+
+
+def shuffled_by_run(labels: np.ndarray, runs: Sequence[Sequence[int]], seed: int = 0) -> np.ndarray:
+    """`(1 + PERMUTATIONS, events)`: the true labels; then each run has some run's labels, in a random order.
+
+    That is the null both of classes drawn for each event, and of classes drawn for whole runs.
+    """
+    random, label_sets = np.random.default_rng(seed), np.tile(labels, (1 + PERMUTATIONS, 1))
+    for shuffled in label_sets[1:]:
+        for own, donor in zip(runs, random.permutation(len(runs)), strict=True):
+            shuffled[own] = np.resize(random.permutation(labels[runs[donor]]), len(own))
+    return label_sets
+
+
+def explained_share(units: Sequence[Hashable], labels: np.ndarray, permutations: int = 99) -> float:
+    """The share of the classes' entropy that knowing the unit, such as the session, removes beyond what shuffles give.
+
+    Zero unless it exceeds every shuffle, which is a test at 1%.
+    """
+    codes = {unit: code for code, unit in enumerate(dict.fromkeys(units))}
+    bins, random = np.array([codes[unit] for unit in units]), np.random.default_rng(0)
+
+    def entropy_left(assigned: np.ndarray) -> float:
+        table = _tables(bins, assigned[None], labels.max() + 1)[0]
+        return float(special.entr(table).sum() - special.entr(table.sum(axis=1)).sum())
+
+    left, by_chance = entropy_left(labels), [entropy_left(random.permutation(labels)) for _ in range(permutations)]
+    return 1 - left / float(np.mean(by_chance)) if left < min(by_chance) - 1e-9 else 0.0
