@@ -10,11 +10,12 @@ import pandas as pd
 import torch
 from monai.bundle import create_workflow
 
+from monai_fmri.cohorts.tables import unescaped
 from monai_fmri.errors import InputError, as_input_error
 from monai_fmri.experiments.applying import with_new_data
 from monai_fmri.experiments.models import BUNDLE_OF_KIND, TrainedModel, load_model
 from monai_fmri.experiments.network_inputs import network_inputs as inputs_of
-from monai_fmri.experiments.settings import refuse_unknown
+from monai_fmri.experiments.settings import LITERAL, Verbatim, refuse_unknown
 from monai_fmri.experiments.wiring import Wiring
 from monai_fmri.files import read_json, resource
 
@@ -36,7 +37,8 @@ class Result:
     def predictions(self) -> pd.DataFrame:
         """The content of `predictions.tsv`, with ids and classes as text."""
         text = dict.fromkeys(("subject", "run", "label", "predicted"), str)
-        return pd.read_csv(self.output_dir / "predictions.tsv", sep="\t", dtype=text, keep_default_na=False)
+        table = pd.read_csv(self.output_dir / "predictions.tsv", sep="\t", dtype=text, keep_default_na=False)
+        return table.assign(**{name: table[name].map(unescaped) for name in text if name in table})
 
 
 def run(bundle: str | Path, config: str | Sequence[str] = "train", **settings: Any) -> Result:
@@ -55,6 +57,8 @@ def run(bundle: str | Path, config: str | Sequence[str] = "train", **settings: A
     with as_input_error():
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "parsing config_file")
+            # MONAI would take text that starts with % for a macro before `check_settings` could stop it.
+            settings |= {name: Verbatim(settings[name]) for name in LITERAL if settings.get(name) is not None}
             workflow = create_workflow(config_file=list(map(str, files)), **settings)
         return Result(workflow.run()[0])
 

@@ -1,9 +1,11 @@
 """The `monai-fmri` command: everything that is not an experiment. Imports wait until a command needs them."""
 
 import argparse
+import ast
 import json
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +26,34 @@ SIMULATION_OPTIONS: dict[str, dict[str, Any]] = {
     "sites": {"type": int, "help": "axcpt: the number of scanners"},
     "confound": {"choices": ["motion", "noise", "site"], "help": "axcpt: what else differs with the outcome"},
 }
+
+
+def _literal(text: str) -> Any:
+    """A list or a mapping as the bundles' command line takes it, or as JSON; else the text itself."""
+    for parse in (ast.literal_eval, json.loads) if text.lstrip().startswith(("[", "{", "(")) else ():
+        with suppress(ValueError, SyntaxError):
+            return parse(text)
+    return text
+
+
+def _mapping(text: str) -> dict[str, Any]:
+    if not isinstance(value := _literal(text), dict):
+        raise argparse.ArgumentTypeError("""expected a mapping, as in "{'echo': 2}\"""")
+    return value
+
+
+def _flag(text: str) -> bool:
+    return ("false", "true").index(text.lower()) == 1
+
+
 SELECTION_OPTIONS: dict[str, dict[str, Any]] = {
-    **dict.fromkeys(("task", "session", "conditions"), {"nargs": "+"}),
+    **dict.fromkeys(
+        ("task", "session", "conditions", "exclude", "confounds", "phase_encoding"), {"nargs": "+", "type": _literal}
+    ),
     **dict.fromkeys(("data_list", "label_column", "space", "raw_dir", "benchmark", "participants"), {}),
-    **dict.fromkeys(("select", "event_filter"), {"type": json.loads, "metavar": "JSON"}),
+    **dict.fromkeys(("select", "event_filter"), {"type": _mapping, "metavar": "MAPPING"}),
     "repetition_time": {"type": float},
-    "within_subject": {"action": "store_true"},
+    "within_subject": {"nargs": "?", "const": True, "type": _flag},
 }
 
 
@@ -49,16 +73,19 @@ def list_data(dir: Path, output: Path | None = None, **settings: Any) -> None:
     from monai_fmri.data.overview import overview
     from monai_fmri.errors import Problems
 
+    settings = {
+        name: value[0] if isinstance(value, list) and len(value) == 1 else value for name, value in settings.items()
+    }
     rules = {name: settings.pop(name) for name in ("label_column", "conditions", "event_filter") if name in settings}
     problems = Problems()
     cohort = load_cohort(dir, events=EventRules(**rules, all_listed=True), problems=problems, **settings)
-    print("\n".join(overview(cohort, problems)))
-    problems.raise_if_any(most=None)
+    lines, caveats = overview(cohort, settings.get("confounds", "auto"), problems)
+    print("\n".join(lines))
+    problems.raise_if_any(most=None, n_runs=len({*problems.runs, *(run.name for run in cohort.runs)}))
+    print(f"No errors, but {'; and '.join(caveats)}." if caveats else "No problems.")
     if output:
         write_data_list(output, cohort)
-        print(f"No problems. Wrote {output}; its paths are relative to {dir}.")
-    else:
-        print("No problems.")
+        print(f"Wrote {output}; its paths are relative to {dir}.")
 
 
 def simulate(dest: Path, design: str, **options: Any) -> None:

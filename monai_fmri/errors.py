@@ -2,8 +2,10 @@
 
 import errno
 import io
+import shlex
+import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 MOST_LISTED = 20
@@ -14,30 +16,44 @@ class InputError(ValueError):
 
 
 class Problems:
-    """Gathers faults, so that one message lists them all."""
+    """Gathers faults, so that one message lists them all, with the way to go on without the runs that have them."""
 
-    def __init__(self) -> None:
+    def __init__(self, excluded: Sequence[str] = ()) -> None:
         self.messages: list[str] = []
+        self.excluded, self.runs = list(excluded), list[str]()
 
-    def add(self, message: str) -> None:
+    def add(self, message: str, run: str | None = None) -> None:
         self.messages.append(message)
+        if run is not None:
+            self.runs.append(run)
 
     @contextmanager
-    def collect(self) -> Iterator[None]:
+    def collect(self, run: str | None = None) -> Iterator[None]:
         try:
             yield
         except InputError as error:
-            self.add(str(error))
+            self.add(str(error), run)
 
-    def raise_if_any(self, most: int | None = MOST_LISTED) -> None:
-        messages = list(dict.fromkeys(self.messages))
-        if len(messages) == 1:
-            raise InputError(messages[0])
-        if messages:
+    def raise_if_any(self, most: int | None = MOST_LISTED, n_runs: int | None = None) -> None:
+        """Leaving runs out is offered unless that would leave none of the `n_runs`."""
+        messages, runs = list(dict.fromkeys(self.messages)), sorted(set(self.runs))
+        if not messages:
+            return
+        lines = messages
+        if len(messages) > 1:
             lines = [f"{len(messages)} problems:", *(f"- {message}" for message in messages[:most])]
-            if most and len(messages) > most:
-                lines.append(f"... and {len(messages) - most} more; `monai-fmri datalist` lists them all.")
-            raise InputError("\n".join(lines))
+        if most and len(messages) > most:
+            lines.append(f"... and {len(messages) - most} more; `monai-fmri datalist` lists them all.")
+        if runs and len(runs) != n_runs and len(runs) <= (most or len(runs)):
+            which = "that run" if len(runs) == 1 else "those runs"
+            lines.append(f"To go on without {which}, set `exclude`: {as_typed('exclude', self.excluded + runs)}")
+        raise InputError("\n".join(lines))
+
+
+def as_typed(setting: str, value: list[str] | dict[str, str]) -> str:
+    """A setting as a shell and the command line's own parser must be given it."""
+    text = repr(value)
+    return f"--{setting} " + (shlex.quote(text) if set(text) & set('"$`!\\') else f'"{text}"')
 
 
 def user_message(error: BaseException | None) -> str | None:
@@ -62,6 +78,9 @@ def exit_on_user_error() -> Iterator[None]:
         sys.stdout.reconfigure(errors="backslashreplace")  # A batch job's locale may not print every class name.
     try:
         yield
+    except KeyboardInterrupt as interrupt:
+        print("Interrupted. Whatever was finished is kept.", file=sys.stderr)
+        raise SystemExit(128 + signal.SIGINT) from interrupt
     except Exception as error:
         message = user_message(error)
         if message is None:
@@ -75,6 +94,8 @@ def as_input_error() -> Iterator[None]:
     try:
         yield
     except SystemExit as exit:
+        if isinstance(exit.__cause__, KeyboardInterrupt):
+            raise exit.__cause__ from None
         if isinstance(exit.code, str):
             raise InputError(exit.code.removeprefix("error: ")) from None
         raise

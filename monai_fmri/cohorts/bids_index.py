@@ -1,7 +1,7 @@
 """The functional files of a BIDS folder, and the inheritance principle.
 
-pybids reads the names. A `BIDSLayout` is not used: it stops at the first bad sidecar, and each of its look-ups is a
-database query, whereas these read only the folders above a file.
+pybids is not used: it stops at the first bad sidecar, each of its look-ups is a database query, and it knows neither
+entities out of order nor the names of early fMRIPrep. The tests compare the two.
 """
 
 from collections import defaultdict
@@ -11,13 +11,34 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from bids.layout import Config, parse_file_entities
-
 from monai_fmri.errors import InputError
 from monai_fmri.files import read_json
 
-IMAGE_EXTENSIONS = (".nii", ".nii.gz", ".hdr")
-SHORT_NAMES = {"acquisition": "acq", "direction": "dir", "reconstruction": "rec", "ceagent": "ce"}
+VOLUMES = (".nii", ".nii.gz", ".hdr")
+SURFACES = (".dtseries.nii", ".func.gii")
+# These split one acquisition into several files, or name what was made of it. The others say which run it is.
+VERSION_ENTITIES = ("space", "cohort", "res", "den", "hemi", "desc", "label", "echo", "part", "rec")
+INDEX_ENTITIES = ("run", "echo", "res", "cohort")
+SHORT_NAMES = {
+    "subject": "sub",
+    "session": "ses",
+    "acquisition": "acq",
+    "direction": "dir",
+    "reconstruction": "rec",
+    "ceagent": "ce",
+    "variant": "desc",
+}
+# fMRIPrep up to 1.1 wrote `_bold` in the middle and these at the end: the suffix and `desc` that they became.
+EARLY_ENDINGS = {
+    "preproc": ("bold", "preproc"),
+    "brainmask": ("mask", "brain"),
+    "confounds": ("timeseries", "confounds"),
+}
+
+
+def entity(key: str, value: str) -> tuple[str, str]:
+    key = SHORT_NAMES.get(key, key)
+    return key, str(int(value)) if key in INDEX_ENTITIES and value.isdecimal() else value
 
 
 @dataclass(frozen=True)
@@ -28,10 +49,31 @@ class BidsFile:
     suffix: str
     extension: str
 
+    @classmethod
+    def of(cls, path: Path, folder: tuple[str, ...]) -> "BidsFile":
+        stem, dot, extension = path.name.partition(".")
+        parts = stem.split("_")
+        entities = dict(entity(*part.split("-", 1)) for part in parts if "-" in part)
+        suffix = parts[-1]
+        if suffix in EARLY_ENDINGS:
+            suffix, entities["desc"] = EARLY_ENDINGS[suffix][0], entities.get("desc", EARLY_ENDINGS[suffix][1])
+        return cls(path, folder, entities, suffix, dot + extension)
 
-@cache
-def _vocabulary() -> list[Any]:
-    return [entity for name in ("bids", "derivatives") for entity in Config.load(name).entities.values()]
+    @property
+    def recording(self) -> tuple[tuple[str, str], ...]:
+        """Equal for all versions of one run."""
+        return tuple(sorted(pair for pair in self.entities.items() if pair[0] not in VERSION_ENTITIES))
+
+    @property
+    def run_name(self) -> str:
+        parts = [part for part in self.path.name.partition(".")[0].split("_") if "-" in part]
+        return "_".join(part for part in parts if entity(*part.split("-", 1))[0] not in VERSION_ENTITIES)
+
+    @property
+    def space(self) -> str | None:
+        """With its cohort, as fMRIPrep's `--output-spaces` writes it."""
+        space, cohort = self.entities.get("space"), self.entities.get("cohort")
+        return f"{space}:cohort-{cohort}" if space and cohort else space
 
 
 def subject_folders(root: Path) -> Iterator[Path]:
@@ -40,70 +82,67 @@ def subject_folders(root: Path) -> Iterator[Path]:
 
 class BidsIndex:
     def __init__(self, root: Path) -> None:
-        self.root = root
+        self.root, self._sidecar = root, cache(read_json)
         self.files: list[BidsFile] = []
         self._by_folder: dict[tuple[str, ...], list[BidsFile]] = defaultdict(list)
-        self._sidecar = cache(read_json)
         folders = [root]
         for subject in sorted(subject_folders(root)):
             for level in (subject, *sorted(subject.glob("ses-*"))):
                 folders += [folder for folder in (level, level / "func") if folder.is_dir()]
         for folder in folders:
             for path in sorted(folder.iterdir()):
-                if not path.name.startswith((".", "~$")) and path.name.endswith((*IMAGE_EXTENSIONS, ".tsv", ".json")):
-                    self._add(path, folder.relative_to(root).parts)
+                if not path.name.startswith((".", "~$")) and path.name.endswith((*VOLUMES, *SURFACES, ".tsv", ".json")):
+                    self.files.append(file := BidsFile.of(path, folder.relative_to(root).parts))
+                    self._by_folder[file.folder].append(file)
 
-    def _add(self, path: Path, folder: tuple[str, ...]) -> None:
-        parsed = parse_file_entities(f"/{path.name}", entities=_vocabulary())
-        suffix, extension = parsed.pop("suffix", ""), parsed.pop("extension", "")
-        entities = {SHORT_NAMES.get(key, key): str(int(text) if key == "run" else text) for key, text in parsed.items()}
-        file = BidsFile(path, folder, entities, suffix, extension)
-        self.files.append(file)
-        self._by_folder[folder].append(file)
-
-    def images(self) -> list[BidsFile]:
+    def images(self, extensions: tuple[str, ...] = VOLUMES) -> list[BidsFile]:
         return [
             file
             for file in self.files
-            if file.suffix == "bold" and file.extension in IMAGE_EXTENSIONS and "subject" in file.entities
+            if file.suffix == "bold" and file.extension in extensions and "sub" in file.entities
         ]
 
     def applying_to(self, image: BidsFile, suffixes: tuple[str, ...], extensions: tuple[str, ...]) -> list[BidsFile]:
-        """Files at or above the image's folder whose entities it shares, the most specific last."""
-        return [
+        """Files at or above the image's folder that name its run, whatever its version; the best fitting last."""
+        found = [
             file
             for depth in range(len(image.folder) + 1)
-            for file in sorted(self._by_folder.get(image.folder[:depth], []), key=lambda file: len(file.entities))
-            if file.suffix in suffixes
-            and file.extension in extensions
-            and all(
-                image.entities.get(key) == value
-                for key, value in file.entities.items()
-                if file.suffix == "bold" or key not in ("desc", "label")
-            )
+            for file in self._by_folder.get(image.folder[:depth], [])
+            if file.suffix in suffixes and file.extension in extensions and set(file.recording) <= set(image.recording)
         ]
+        return sorted(found, key=lambda file: _fit(file, image))
 
     def metadata(self, image: BidsFile) -> dict[str, Any]:
         sidecars = self.applying_to(image, ("bold",), (".json",))
-        return {key: value for file in sidecars for key, value in self._sidecar(file.path).items()}
+        merged: dict[str, Any] = {}
+        for file in (file for file in sidecars if file.entities.items() <= image.entities.items()):
+            merged |= self._sidecar(file.path)
+        # All echoes and parts of a run share its repetition time, and combining them leaves no sidecar of its own.
+        for file in reversed(sidecars):
+            if not {"RepetitionTime", "VolumeTiming"} & set(merged):
+                merged = self._sidecar(file.path) | merged
+        return merged
 
     def events(self, image: BidsFile) -> Path | None:
         found = self.applying_to(image, ("events",), (".tsv",))
         found = [file for file in found if "desc" not in file.entities] or found
-        if len(found) > 1 and (found[-1].folder, len(found[-1].entities)) == (
-            found[-2].folder,
-            len(found[-2].entities),
-        ):
-            raise InputError(f"{found[-1].path} and {found[-2].path} both fit {image.path.name}. Keep one.")
+        rivals = [file.path for file in found if _fit(file, image) == _fit(found[-1], image)]
+        if len(rivals) > 1 and len({path.read_bytes() if path.exists() else path for path in rivals}) > 1:
+            raise InputError(f"{rivals[-1]} and {rivals[0]} both fit {image.path.name}. Keep one.")
         return found[-1].path if found else None
 
     def confounds(self, image: BidsFile) -> Path | None:
-        found = self.applying_to(image, ("timeseries", "regressors", "confounds"), (".tsv",))
+        found = self.applying_to(image, ("timeseries", "regressors"), (".tsv",))
         return next((file.path for file in reversed(found) if "confounds" in file.path.name), None)
 
     def brain_mask(self, image: BidsFile) -> Path | None:
-        for file in reversed(self.applying_to(image, ("mask",), IMAGE_EXTENSIONS)):
-            is_brain = "brain" in (file.entities.get("desc"), file.entities.get("label"))
-            if is_brain and file.entities.get("space") == image.entities.get("space"):
+        for file in reversed(self.applying_to(image, ("mask",), VOLUMES)):
+            if "brain" in (file.entities.get("desc"), file.entities.get("label")) and file.space == image.space:
                 return file.path
         return None
+
+
+def _fit(file: BidsFile, image: BidsFile) -> tuple[int, int, int, int]:
+    """The nearer folder, then the more specific name, then the fewer versions that are not the image's."""
+    others = len(file.entities.items() - image.entities.items())
+    return len(file.folder), len(file.recording), -others, len(file.entities)

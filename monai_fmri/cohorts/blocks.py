@@ -54,7 +54,8 @@ def merged_blocks(events: Sequence[Event], gap: float | None) -> list[Event]:
     for event, previous in _with_previous(events, gap):
         if previous and previous.label == event.label:
             last = blocks[-1]
-            blocks[-1] = replace(last, duration=max(last.duration, event.onset + event.duration - last.onset))
+            duration = max(last.duration, event.onset + event.duration - last.onset)
+            blocks[-1] = replace(last, duration=duration, count=last.count + 1)
         else:
             blocks.append(event)
     return blocks

@@ -1,30 +1,34 @@
 """Head motion and other nuisance series, from fMRIPrep, FSL, SPM and HCP."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from monai_fmri.cohorts.records import Run
-from monai_fmri.cohorts.tables import Table, read_matrix, read_table
+from monai_fmri.cohorts.tables import Table, as_matrix, plain_name, read_rows, read_table
 from monai_fmri.errors import InputError
 
 MOTION = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
 STANDARD = (*MOTION, "white_matter", "csf")
 EARLY_FMRIPREP = dict(zip(STANDARD, ("X", "Y", "Z", "RotX", "RotY", "RotZ", "WhiteMatter", "CSF"), strict=True))
-NILEARN_STRATEGIES = ("simple", "scrubbing", "compcor", "ica_aroma")
+KNOWN = (*STANDARD, *EARLY_FMRIPREP.values(), "framewise_displacement", "motion_flag")
 HEAD_RADIUS_MM = 50
 LARGEST_ROTATION = 0.5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Confounds:
-    """`series` holds the standard columns that a file has, in millimetres and radians."""
+    """`series` holds the standard columns that a file has, in millimetres and radians; `faults`, why one is not.
 
+    By frame: `flagged` by the user's `motion_flag`, `outliers` by fMRIPrep's own thresholds, and `steady`.
+    """
+
+    path: Path
     series: dict[str, np.ndarray]
     flagged: np.ndarray
+    outliers: np.ndarray
     steady: np.ndarray
-    table: Table | None = None
+    faults: dict[str, str] = field(default_factory=dict)
 
     @property
     def motion(self) -> np.ndarray | None:
@@ -38,12 +42,20 @@ class Confounds:
         change = np.abs(np.diff(motion, axis=0, prepend=motion[:1]))
         return change[:, :3].sum(axis=1) + HEAD_RADIUS_MM * change[:, 3:].sum(axis=1)
 
-    def column(self, name: str) -> np.ndarray:
-        return self.series[name] if name in self.series or self.table is None else _filled(self.table, name)
+    def columns(self, names: list[str]) -> list[np.ndarray]:
+        others = [name for name in names if name not in self.series]
+        if others and not _is_table(self.path):
+            raise InputError(f"{self.path}: holds only motion, and no `{others[0]}`. Check `confounds`.")
+        table = read_table(self.path, known=KNOWN) if others else None
+        return [_filled(table, name) if table and name in others else self.series[name] for name in names]
+
+
+def _is_table(path: Path) -> bool:
+    return path.suffix.lower() in (".tsv", ".csv")
 
 
 def read_confounds(path: Path, n_frames: int) -> Confounds:
-    confounds = _from_table(read_table(path)) if path.suffix.lower() in (".tsv", ".csv") else _from_motion_file(path)
+    confounds = _from_table(read_table(path, known=KNOWN)) if _is_table(path) else _from_motion_file(path)
     if len(confounds.steady) != n_frames:
         raise InputError(
             f"{path}: {len(confounds.steady)} rows, but its run has {n_frames} frames. Trim both in the same way."
@@ -56,26 +68,6 @@ def read_confounds(path: Path, n_frames: int) -> Confounds:
     return confounds
 
 
-def nilearn_confounds(run: Run, strategy: str) -> tuple[np.ndarray, np.ndarray]:
-    """The series of one of nilearn's strategies, and which frames it keeps."""
-    from nilearn.interfaces.fmriprep import load_confounds_strategy
-
-    try:
-        series, kept = load_confounds_strategy(str(run.entry.image[0]), denoise_strategy=strategy)
-    except (ValueError, KeyError) as error:
-        raise InputError(f"{run.entry.confounds}: nilearn cannot apply `{strategy}`: {error}") from error
-    is_kept = np.ones(run.n_frames, bool) if kept is None else np.isin(np.arange(run.n_frames), kept)
-    return np.nan_to_num(series.to_numpy(float)), is_kept
-
-
-def censored_frames(run: Run, confounds: object) -> np.ndarray:
-    """Which frames cleaning leaves out under this `confounds` setting: not yet steady, or scrubbed."""
-    if run.entry.confounds is None:
-        return np.zeros(run.n_frames, bool)
-    censored = ~read_confounds(run.entry.confounds, run.n_frames).steady
-    return censored | ~nilearn_confounds(run, "scrubbing")[1] if confounds == "scrubbing" else censored
-
-
 def _from_motion_file(path: Path) -> Confounds:
     """The three tools write the same six columns in different orders and units, so only the name tells."""
     name = path.name.lower()
@@ -84,30 +76,39 @@ def _from_motion_file(path: Path) -> Confounds:
             f"{path}: its name does not tell its column order. Keep the tool's name (FSL *.par, SPM rp_*.txt, HCP "
             f"Movement_Regressors.txt), or give a .tsv with columns {', '.join(MOTION)}."
         )
-    motion = read_matrix(path, 6)
+    motion = as_matrix(path, read_rows(path), 6)
     if np.isnan(motion).any():
         raise InputError(f"{path}: some motion parameters are missing. Estimate motion again.")
     if name.endswith(".par"):
         motion = motion[:, [3, 4, 5, 0, 1, 2]]
     elif "movement_regressors" in name:
         motion[:, 3:] = np.deg2rad(motion[:, 3:])
-    return Confounds(dict(zip(MOTION, motion.T, strict=True)), np.zeros(len(motion), bool), np.ones(len(motion), bool))
+    never = np.zeros(len(motion), bool)
+    return Confounds(path, dict(zip(MOTION, motion.T, strict=True)), never, never, ~never)
 
 
 def _from_table(table: Table) -> Confounds:
-    found = {name: table.find(name, EARLY_FMRIPREP.get(name, name)) for name in (*STANDARD, "framewise_displacement")}
-    series = {name: _filled(table, column) for name, column in found.items() if column}
+    series, faults = {}, {}
+    for name in (*STANDARD, "framewise_displacement"):
+        try:
+            if column := table.find(name, EARLY_FMRIPREP.get(name, name)):
+                series[name] = _filled(table, column)
+        except InputError as error:
+            faults[name] = str(error)
     if any(name in series for name in MOTION):
-        table.require(*(found[name] or name for name in MOTION), remedy="All six motion parameters are needed.")
-    elif not series:
-        table.require("motion_flag", remedy=f"Confounds need it, or columns {', '.join(MOTION)}.")
+        lacking = [name for name in MOTION if name not in series | faults]
+        faults |= dict.fromkeys(
+            lacking, f"{table.path}: no column {', '.join(lacking)}. All six motion parameters are needed."
+        )
 
     def marked(*prefixes: str) -> np.ndarray:
-        columns = [table.numbers(name) > 0 for name in table.columns if name.lower().startswith(prefixes)]
+        columns = [table.numbers(name) > 0 for name in table.columns if plain_name(name).startswith(prefixes)]
         return np.any([np.zeros(len(table.rows), bool), *columns], axis=0)
 
-    flagged = marked("motion_outlier", "motion_flag")
-    return Confounds(series, flagged, ~marked("non_steady_state", "nonsteadystate"), table)
+    if not (series or faults or table.find("motion_flag")):
+        faults["motion_flag"] = f"{table.path}: no column `motion_flag`, nor {', '.join(MOTION)}. Name the columns so."
+    steady = ~marked("non_steady_state", "nonsteadystate")
+    return Confounds(table.path, series, marked("motion_flag"), marked("motion_outlier"), steady, faults)
 
 
 def _filled(table: Table, name: str) -> np.ndarray:

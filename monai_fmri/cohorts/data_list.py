@@ -4,16 +4,19 @@ import glob
 import hashlib
 import json
 import os
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from monai_fmri import __version__
+from monai_fmri.cohorts.bids_index import BidsFile, BidsIndex
+from monai_fmri.cohorts.checks import HAS_PROBLEM
 from monai_fmri.cohorts.events import as_texts
 from monai_fmri.cohorts.participants import ID_COLUMNS, Participants, subject_id
 from monai_fmri.cohorts.records import Cohort, Entry, Listing
 from monai_fmri.cohorts.selection import Selection
 from monai_fmri.cohorts.sidecars import frame_timing, seconds
-from monai_fmri.cohorts.tables import NO_LABEL, plain_name, read_table
+from monai_fmri.cohorts.tables import NO_LABEL, plain_name, read_table, too_short
 from monai_fmri.errors import InputError, Problems
 from monai_fmri.files import check_format, read_json, write_json
 from monai_fmri.images.headers import numeric_order
@@ -23,7 +26,7 @@ SECTIONS = ("training", "validation", "test")
 TEXT_FIELDS = ("session", "task", "space")
 TIME_FIELDS = ("repetition_time", "start_time")
 FILE_FIELDS = ("image", "events", "other_events", "confounds", "brain_mask")
-FIELDS = ("subject", "run", *FILE_FIELDS, *TEXT_FIELDS, *TIME_FIELDS, "run_name")
+FIELDS = ("subject", "run", *FILE_FIELDS, *TEXT_FIELDS, *TIME_FIELDS, "run_name", "timing_row", "timed_by")
 CLASS_COLUMN = "events_"
 
 
@@ -47,16 +50,59 @@ def read_data_list(path: Path, root: Path, selection: Selection, problems: Probl
     if not items:
         raise InputError(f'{path}: lists no runs. A JSON data list holds them under "training".')
     is_split = any(section == "test" for _, _, section in items)
-    for where, item, section in items:
-        with problems.collect():
-            entry = _entry(item, root, where)
-            entry.split = section if is_split else None
+    runs = [_identity(item, root) for _, item, _ in items]
+    selection.check_present((run[2] for run in runs), (run[3] for run in runs))
+    listing.n_files = listing.n_runs = len(items)
+    indices: dict[Path, BidsIndex] = {}
+    for (where, item, section), run, row in zip(items, runs, _timing_rows([item for _, item, _ in items]), strict=True):
+        if reason := selection.reason_against(*run):
+            listing.leave_out(run[0], reason, 1)
+            continue
+        with problems.collect(run[1] or None):
+            entry = _entry(item, root, where, indices if listing.participants.copies else None)
+            entry.split, entry.timing_row = section if is_split else None, row
             listing.entries.append(entry)
             for column, value in item.items():
                 for cell in (as_texts(value) or [""]) if column not in FIELDS else ():
                     listing.participants.add(entry.subject, column, cell)
-    listing.entries = selection.chosen(listing.entries, lambda entry: (entry.task, entry.session))
+            continue
+        listing.leave_out(run[0], HAS_PROBLEM, 1)
     return listing
+
+
+def _identity(item: Any, root: Path) -> tuple[str, str, str | None, str | None, list[Path]]:
+    """Subject, name, task, session and image, as far as the item tells them without any file being opened."""
+    item = item if isinstance(item, dict) else {}
+    subject, image = (
+        subject_id(str(item.get("subject") or "")),
+        "".join(as_texts(item.get("image"))[:1]).replace("\\", "/"),
+    )
+    task, session = (None if item.get(name) is None else str(item[name]) for name in ("task", "session"))
+    name = str(item.get("run_name") or (image and os.path.relpath(root / image, root)))
+    if item.get("run") is not None:
+        name = "_".join(filter(None, (f"sub-{subject}", session, task, f"run-{item['run']}")))
+    return subject, name, task, session, [root / image]
+
+
+def _timing_rows(items: list[Any]) -> list[tuple[int, int]]:
+    """For each item, its place among those of its subject that name the same events, and their number."""
+    keys = [str((item.get("subject"), item.get("events"))) if isinstance(item, dict) else "" for item in items]
+    totals, passed, rows = Counter(keys), Counter[str](), []
+    for item, key in zip(items, keys, strict=True):
+        written = item.get("timing_row") if key else None
+        rows.append((int(written[0]), int(written[1])) if isinstance(written, list) else (passed[key], totals[key]))
+        passed[key] += 1
+    return rows
+
+
+def _stated_timing(image: Path, indices: dict[Path, BidsIndex] | None) -> tuple[float | None, float]:
+    """From the sidecar beside the image or, given `indices` to keep, from all that it inherits in a BIDS folder."""
+    subject = next((folder for folder in image.parents[:3] if folder.name.startswith("sub-")), None)
+    if indices is not None and subject is not None:
+        index = indices[subject.parent] = indices.get(subject.parent) or BidsIndex(subject.parent)
+        return frame_timing(image, index.metadata(BidsFile.of(image, image.parent.relative_to(subject.parent).parts)))
+    sidecar = image.with_name(f"{image.name.removesuffix('.gz').rpartition('.')[0]}.json")
+    return frame_timing(image, read_json(sidecar) if sidecar.is_file() else {})
 
 
 def _copied_digest(items: list[Any]) -> str:
@@ -68,7 +114,7 @@ def _copied_digest(items: list[Any]) -> str:
 
 
 def _table_items(path: Path) -> list[tuple[str, Any, str]]:
-    table = read_table(path, ["image"])
+    table = read_table(path, ["image"], ID_COLUMNS)
     names = {"subject": table.find(*ID_COLUMNS) or "subject", "confounds": table.find("confounds", "motion")}
     fields = {names.get(name) or table.find(name): name for name in FIELDS}
     table.require(str(names["subject"]))
@@ -77,6 +123,8 @@ def _table_items(path: Path) -> list[tuple[str, Any, str]]:
     for index, (line, row) in enumerate(zip(table.lines, table.rows, strict=True)):
         item: dict[str, Any] = {}
         for column, cell in zip(table.columns, row, strict=False):
+            if cell is None:
+                raise InputError(too_short(path, line, column))
             given = cell.lower() not in NO_LABEL
             if plain_name(column).startswith(CLASS_COLUMN):
                 if table.find("events"):
@@ -91,7 +139,8 @@ def _table_items(path: Path) -> list[tuple[str, Any, str]]:
     return items
 
 
-def _entry(item: Any, root: Path, where: str) -> Entry:
+def _entry(item: Any, root: Path, where: str, indices: dict[Path, BidsIndex] | None) -> Entry:
+    """`indices` is given if the list only copied its timing from sidecars and headers, which then are the truth."""
     if not isinstance(item, dict) or not item.get("image") or item.get("subject") in (None, ""):
         raise InputError(f"{where}: each run needs an `image` and a `subject`, so that splits keep subjects apart.")
 
@@ -126,17 +175,15 @@ def _entry(item: Any, root: Path, where: str) -> Entry:
         files = paths(events)
         is_table = len(files) == 1 and files[0].suffix.lower() in (".tsv", ".csv")
         events = files[0] if is_table else {path.stem: path for path in files}
-    sidecar = image[0].with_name(f"{image[0].name.removesuffix('.gz').rpartition('.')[0]}.json")
-    timing = frame_timing(image[0], read_json(sidecar) if sidecar.is_file() else {})
+    timing = _stated_timing(image[0], indices)
     repetition_time, start_time = (
         seconds(item[name], f"{where}: `{name}`") if item.get(name) is not None else default
         for name, default in zip(TIME_FIELDS, timing, strict=True)
     )
-    subject = subject_id(str(item["subject"]))
-    session, task, space = (None if item.get(name) is None else str(item[name]) for name in TEXT_FIELDS)
-    name = str(item.get("run_name") or os.path.relpath(image[0], root))
-    if item.get("run") is not None:
-        name = "_".join(filter(None, (f"sub-{subject}", session, task, f"run-{item['run']}")))
+    if indices is not None and item.get("timed_by") != "setting" and (timing[0] or item.get("timed_by") == "header"):
+        repetition_time, start_time = timing
+    subject, name, task, session, _ = _identity(item, root)
+    space = None if item.get("space") is None else str(item["space"])
     return Entry(
         subject=subject,
         name=name,
@@ -165,12 +212,15 @@ def write_data_list(path: Path, cohort: Cohort) -> None:
         raise InputError(
             f"{path}: already there, and not a list that `monai-fmri datalist` wrote. Choose another name."
         )
-    cohort.participants.read()
+    cohort.participants.subjects()  # Reads the tables that can be read.
     columns = {name: values for name, values in cohort.participants.values.items() if name not in FIELDS}
     content: dict[str, Any] = {"format_version": FORMAT_VERSION, "written_by": f"monai_fmri {__version__}"}
     content |= {"name": cohort.name, "simulated": cohort.simulated}
     for run in cohort.runs:
         item = vars(run.entry) | {"run_name": run.name, "repetition_time": run.repetition_time}
+        item["timing_row"] = list(run.entry.timing_row) if run.entry.timing_row[1] > 1 else None
+        if run.repetition_time != run.entry.repetition_time:
+            item["timed_by"] = "header" if run.repetition_time == run.header.repetition_time else "setting"
         item["image"] = run.entry.image if len(run.entry.image) > 1 else run.entry.image[0]
         fields = {name: stored(item[name]) for name in FIELDS if item.get(name)}
         cells = {

@@ -1,5 +1,9 @@
-"""Event tables and three-column files become events."""
+"""Event tables and timing files become events."""
 
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -7,11 +11,24 @@ from typing import Any
 import numpy as np
 
 from monai_fmri.cohorts.participants import canonical
-from monai_fmri.cohorts.records import Entry, Event, LeftOut, Listing
-from monai_fmri.cohorts.tables import NO_LABEL, NO_VALUE, Table, read_matrix, read_table
+from monai_fmri.cohorts.records import Entry, Event, LeftOut
+from monai_fmri.cohorts.tables import NO_LABEL, NO_VALUE, Table, read_table
+from monai_fmri.cohorts.timing_files import read_timing
 from monai_fmri.errors import InputError
 
 TRUTH = {"true": "1", "false": "0"}
+# Seconds. Logs put an event at the trigger a few milliseconds before it.
+ROUNDING = 0.05
+FILLER = "a filler row with onset 0"
+
+
+class NoLabelColumn(InputError):
+    pass
+
+
+def class_key(label: str) -> str:
+    """Equal for spellings of one class that tools change unasked: `1` and `1.0`, and how an accent is encoded."""
+    return re.sub(r"^([+-]?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFC", label))
 
 
 def as_texts(values: Any) -> list[str]:
@@ -27,7 +44,8 @@ class EventRules:
 
     `conditions` lists the values to use, or maps each class to the values it merges. `cue_and_probe` names the two
     values that mark the rows of a trial, in whichever column holds them. With `labelled` off, as in inference,
-    events need no class and unlisted ones are kept. With `all_listed`, each listed value must occur.
+    events need no class and unlisted ones are kept. With `all_listed`, each listed value must occur. Classes are
+    spelled as in `spellings` where they are among them.
     """
 
     label_column: str = "trial_type"
@@ -36,6 +54,7 @@ class EventRules:
     cue_and_probe: list[str] | None = None
     labelled: bool = True
     all_listed: bool = False
+    spellings: Sequence[str] = ()
     class_of: dict[str, str] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -43,78 +62,133 @@ class EventRules:
         merged = listed if isinstance(listed, dict) else {name: name for name in as_texts(listed)}
         for name, values in merged.items():
             for value in as_texts(values):
-                if self.class_of.setdefault(value, str(name)) != str(name):
+                if self.class_of.setdefault(class_key(value), str(name)) != str(name):
                     raise InputError(f"`conditions` puts {value!r} in two classes. Keep it in one.")
 
 
-def read_events(entry: Entry, rules: EventRules, listing: Listing) -> list[Event]:
-    """Every event of a run in time order, wanted or not."""
-    left_out = listing.left_out
-    table = _as_table(entry, rules, left_out)
+@dataclass
+class RunEvents:
+    """Every event of a run in time order, wanted or not. `n_found` is the wanted ones plus those in `left_out`."""
+
+    events: list[Event] = field(default_factory=list)
+    left_out: LeftOut = field(default_factory=LeftOut)
+    n_found: int = 0
+    values: set[str] = field(default_factory=set)
+
+
+def read_events(entry: Entry, rules: EventRules, frame_times: np.ndarray | None = None) -> RunEvents:
+    """Only rows of a chosen class that pass the filter can raise an error."""
+    found = RunEvents()
+    table = _as_table(entry, rules, frame_times, found.left_out)
     labels = _labels(table, entry, rules)
-    listing.values_seen.update(filter(None, labels))
-    onsets, durations = table.numbers("onset"), np.nan_to_num(table.numbers("duration"))
-    if (durations < 0).any():
-        raise InputError(f"{table.path}, line {table.lines[durations.argmin()]}: a negative duration. Correct it.")
+    found.values = {class_key(label) for label in labels if label}
+    chosen = {row for row, label in enumerate(labels) if not _not_chosen(label, rules)}
     filters = [
-        (table.text(str(name)), _comparable(as_texts(kept))) for name, kept in (rules.event_filter or {}).items()
+        (table.text(str(name), chosen), _comparable(as_texts(kept)))
+        for name, kept in (rules.event_filter or {}).items()
+        if chosen
     ]
-    if missing := int(np.isnan(onsets).sum()):
-        left_out.add("event", "no onset", count=missing)
-    rows = sorted(np.flatnonzero(~np.isnan(onsets)).tolist(), key=lambda row: (onsets[row], labels[row] or ""))
-    events, seen = [], set()
-    for trial, fault in _trials(table, rows, labels, rules):
-        first, last = trial[0], trial[-1]
-        value = labels[first]
-        label = rules.class_of.get(value, value) if value else None
-        if (onsets[first], durations[first], value) in seen and not filters:
-            left_out.add("event", "repeats another row", label)
+    needed = {row for row in chosen if rules.cue_and_probe or _passes(filters, [row])}
+    onsets, durations = _times(table, needed)
+    at_zero, timed = Counter(labels[row] for row in np.flatnonzero(onsets == 0)), []
+    n_rows = Counter(labels)
+    for row, label in enumerate(labels):
+        if np.isnan(onsets[row]) or (label and at_zero[label] == n_rows[label] > 1):
+            reason = (_not_chosen(label, rules) or "no onset") if np.isnan(onsets[row]) else FILLER
+            found.left_out.add("event", reason, label)
+            found.n_found += 1
+        else:
+            timed.append(row)
+    seen = set()
+    for trial, fault in _trials(table, sorted(timed, key=lambda row: (onsets[row], labels[row] or "")), labels, rules):
+        first, last, value = trial[0], trial[-1], labels[trial[0]]
+        label = rules.class_of.get(class_key(value), value) if value else None
+        found.n_found += 1
+        fault = _not_chosen(value, rules) or fault or (None if _passes(filters, trial) else "removed by `event_filter`")
+        if (key := (onsets[first], durations[first], value, fault)) in seen:
+            found.left_out.add("event", fault or "repeats another row", label)
             continue
-        seen.add((onsets[first], durations[first], value))
-        if rules.labelled and value is None:
-            fault = f"no `{rules.label_column}`"
-        elif rules.labelled and rules.class_of and value not in rules.class_of:
-            fault = "not among the chosen conditions"
-        elif not all(kept & _comparable([_last_given(cells, trial)]) for cells, kept in filters):
-            fault = fault or "removed by `event_filter`"
+        seen.add(key)
         if fault:
-            left_out.add("event", fault, label)
+            found.left_out.add("event", fault, label)
         probe = float(onsets[last]) if last != first else None
         duration = onsets[last] + durations[last] - onsets[first] if probe is not None else durations[first]
-        events.append(Event(float(onsets[first]), float(duration), label, not fault, probe))
+        found.events.append(Event(float(onsets[first]), float(duration), label, not fault, probe))
+    _add_other_events(entry, found)
+    found.events.sort(key=lambda event: event.onset)
+    return found
+
+
+def _not_chosen(label: str | None, rules: EventRules) -> str | None:
+    if rules.labelled and label is None:
+        return f"no `{rules.label_column}`"
+    if rules.labelled and rules.class_of and class_key(str(label)) not in rules.class_of:
+        return "not among the chosen conditions"
+    return None
+
+
+def _passes(filters: list[tuple[list[str], set[str]]], trial: list[int]) -> bool:
+    return all(kept & _comparable([_last_given(cells, trial)]) for cells, kept in filters)
+
+
+def _times(table: Table, needed: set[int]) -> tuple[np.ndarray, np.ndarray]:
+    onsets, durations = table.numbers("onset", needed), np.nan_to_num(table.numbers("duration", needed))
+    for row in (row for row in sorted(needed) if durations[row] < -ROUNDING):
+        raise InputError(f"{table.path}, line {table.lines[row]}: a negative duration. Correct it.")
+    return np.where((onsets < 0) & (onsets >= -ROUNDING), 0, onsets), durations.clip(0)
+
+
+def _add_other_events(entry: Entry, found: RunEvents) -> None:
     for path in entry.other_events:
-        events += [Event(onset, duration, None, wanted=False) for onset, duration in read_three_columns(path)]
-    return sorted(events, key=lambda event: event.onset)
+        try:
+            timing = [
+                (onset, duration) for onset, duration in read_timing(path) if np.isfinite([onset, duration]).all()
+            ]
+        except InputError:
+            found.left_out.add("event file", "not chosen, and unreadable", path.stem)
+            continue
+        found.events += [Event(onset, max(duration, 0), None, wanted=False) for onset, duration in timing]
+        found.n_found += len(timing)
+        if timing:
+            found.left_out.add("event", "not among the chosen conditions", path.stem, len(timing))
 
 
-def read_three_columns(path: Path) -> list[tuple[float, float]]:
-    """Onsets and durations of an FSL or HCP file. FSL writes an empty one as a row of weight zero."""
-    return [(onset, duration) for onset, duration, weight in read_matrix(path, 3).tolist() if weight != 0]
-
-
-def _as_table(entry: Entry, rules: EventRules, left_out: LeftOut) -> Table:
+def _as_table(entry: Entry, rules: EventRules, frame_times: np.ndarray | None, left_out: LeftOut) -> Table:
     if isinstance(entry.events, Path):
-        return read_table(entry.events, ["onset", "duration"])
+        return read_table(entry.events, ["onset", "duration"], [rules.label_column])
     records = entry.events or []
     if isinstance(records, dict):
         files, records = records, []
         for label, path in files.items():
-            timings = read_three_columns(path)
-            if not timings:
+            try:
+                timing = read_timing(path, frame_times, entry.timing_row)
+            except InputError:
+                if not _not_chosen(label, rules):
+                    raise
+                left_out.add("event file", "not chosen, and unreadable", label)
+                continue
+            if not timing:
                 left_out.add("event file", "empty", label)
-            records += [{"onset": onset, "duration": length, rules.label_column: label} for onset, length in timings]
+            records += [{"onset": onset, "duration": length, rules.label_column: label} for onset, length in timing]
     columns = list(dict.fromkeys(["onset", "duration", *(key for record in records for key in record)]))
-    rows = [["" if record.get(column) is None else str(record[column]) for column in columns] for record in records]
+    rows: list[list[str | None]] = [
+        ["" if one.get(name) is None else str(one[name]) for name in columns] for one in records
+    ]
     return Table(Path(f"events of {entry.name}"), columns, rows, list(range(1, len(rows) + 1)))
 
 
 def _labels(table: Table, entry: Entry, rules: EventRules) -> list[str | None]:
     if table.find(rules.label_column):
-        return [None if cell.lower() in NO_LABEL else cell for cell in table.text(rules.label_column)]
+        # A row that ends before its class is a note below the table, unless it has an onset.
+        timed = {row for row, onset in enumerate(table.numbers("onset", ())) if not np.isnan(onset)}
+        return [None if cell.lower() in NO_LABEL else cell for cell in table.text(rules.label_column, timed)]
     if rules.label_column == "task":
         return [entry.task] * len(table.rows)
     if rules.labelled and table.rows:
-        table.require(rules.label_column, remedy="Set `label_column` to the column that holds the class.")
+        raise NoLabelColumn(
+            f"{table.path}: no column `{rules.label_column}`; its header holds {', '.join(table.columns[:20])}. "
+            "Set `label_column` to the column that holds the class."
+        )
     return [None] * len(table.rows)
 
 
@@ -132,7 +206,7 @@ def _trials(
 ) -> list[tuple[list[int], str | None]]:
     """The rows of each event, with the reason if they do not make a whole one."""
     cue, probe = [name.lower() for name in rules.cue_and_probe or ("", "")]
-    columns = ([row[index].lower() for row in table.rows] for index in range(len(table.columns)))
+    columns = ([(row[index] or "").lower() for row in table.rows] for index in range(len(table.columns)))
     phases = next((cells for cells in columns if cue in cells and probe in cells), None) if cue else None
     if phases is None:
         return [([row], None) for row in rows]

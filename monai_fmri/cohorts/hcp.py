@@ -9,6 +9,8 @@ from monai_fmri.errors import InputError, Problems
 from monai_fmri.files import check_format, read_json, resource
 
 DEFAULT_BENCHMARK = "seven_task"
+# What follows the run's name: minimally preprocessed, or cleaned as in the 2025 release.
+VERSIONS = ("", "_hp0_clean_rclean_tclean")
 
 
 def benchmark_conditions(benchmark: str) -> dict[str, list[str]]:
@@ -26,50 +28,85 @@ def benchmark_conditions(benchmark: str) -> dict[str, list[str]]:
     return conditions
 
 
+def _results(root: Path, pattern: str) -> list[Path]:
+    """Under subjects' folders, or one level down, as the 2025 packages unzip: `ID_Task3TRecommended/ID/`."""
+    found = (path for depth in ("*", "*/*") for path in root.glob(f"{depth}/MNINonLinear/Results/{pattern}"))
+    return sorted((path for path in found if path.is_dir()), key=lambda path: (path.parents[2].name, path.name, path))
+
+
 def run_folders(root: Path) -> Iterator[tuple[str, str, str, Path]]:
-    """Subject, task, phase encoding and folder of each run."""
-    for folder in sorted(root.glob("*/MNINonLinear/Results/tfMRI_*_[LR][LR]")):
-        _, task, phase = folder.name.split("_", 2)
+    """Subject, task, phase encoding and folder of each task run."""
+    for folder in _results(root, "tfMRI_*_[LR][LR]"):
+        task, _, phase = folder.name.removeprefix("tfMRI_").rpartition("_")
         yield folder.parents[2].name, task, phase, folder
 
 
-def _present(*paths: Path) -> Path | None:
+def _first(folders: list[Path], *names: str) -> Path | None:
+    paths = (folder / name for folder in folders for name in names)
     return next((path for path in paths if path.exists() or path.is_symlink()), None)
 
 
+def _images(folders: list[Path]) -> dict[str, Path]:
+    """By version. A run's files may lie in several packages."""
+    stems = {version: folders[0].name + version for version in VERSIONS}
+    found = {version: _first(folders, f"{stem}.nii.gz", f"{stem}.nii") for version, stem in stems.items()}
+    return {version: path for version, path in found.items() if path}
+
+
 def list_hcp(root: Path, selection: Selection, problems: Problems) -> Listing | None:
-    folders = list(run_folders(root))
-    if not folders:
+    runs: dict[tuple[str, str], list[Path]] = {}
+    for folder in _results(root, "[tr]fMRI_*_[LRAP][LRAP]"):
+        runs.setdefault((folder.parents[2].name, folder.name), []).append(folder)
+    if not runs:
         return None
     benchmark = selection.benchmark or DEFAULT_BENCHMARK
-    conditions = benchmark_conditions(benchmark)
-    listing = Listing([], name="HCP", benchmark=benchmark)
-    for subject, task, phase, folder in selection.chosen(folders, lambda run: (run[1], None)):
-        if task not in conditions or phase not in (selection.phase_encodings or [phase]):
+    conditions, images = benchmark_conditions(benchmark), {key: _images(folders) for key, folders in runs.items()}
+    selection.check_present((name[6:-3] for _, name in runs), [])
+    listing = Listing([], name="HCP", benchmark=benchmark, n_files=sum(map(len, images.values())), n_runs=len(runs))
+    listing.events_hint = "Each run needs its EVs folder."
+    chosen = {}
+    for (subject, name), own in images.items():
+        reason = selection.reason_against(subject, f"{subject}_{name}", name[6:-3], None, list(own.values()))
+        if name[6:-3] not in conditions or name[-2:] not in (selection.phase_encodings or [name[-2:]]):
+            reason = reason or "not among the chosen tasks and phase encodings"
+        if reason or not own:
+            listing.leave_out(subject, reason or "no image", len(own))
+        else:
+            chosen[subject, name] = own
+    # Cleaned and uncleaned runs are never pooled.
+    version = max(VERSIONS, key=lambda version: sum(version in own for own in chosen.values()))
+    for (subject, name), own in chosen.items():
+        if version not in own:
+            listing.leave_out(subject, "not there in the version that most runs have", len(own))
             continue
-        image = _present(folder / f"{folder.name}.nii.gz", folder / f"{folder.name}.nii")
-        if image is None:
-            listing.left_out.add("run", "no image", subject)
-            continue
-        files = {path.stem: path for path in sorted(folder.glob("EVs/[!.]*.txt")) if path.stem != "Sync"}
-        for name in conditions[task]:
-            if files and name not in files:
-                listing.left_out.add("event file", "missing", name)
-        entry = Entry(
-            subject=subject,
-            name=f"{subject}_{folder.name}",
-            image=[image],
-            events={name: files[name] for name in conditions[task] if name in files} if files else None,
-            other_events=[path for name, path in files.items() if name not in conditions[task]],
-            task=task,
-            space="MNI152NLin6Asym",
-            confounds=_present(folder / "Movement_Regressors.txt"),
-            brain_mask=_present(folder / "brainmask_fs.2.nii.gz"),
-        )
-        listing.entries.append(entry)
-    if not listing.entries:
+        if len(own) > 1:
+            listing.left_out.add("image", "another version of its run is used", subject, len(own) - 1)
+        listing.entries.append(_entry(subject, runs[subject, name], own[version], conditions[name[6:-3]], listing))
+    if version:
+        listing.notes.append(f"The images are HCP's cleaned ones, *{version}.")
+    if not any(images.values()):
         raise InputError(
-            f"{root}: an HCP folder, but with no image tfMRI_<TASK>_<LR|RL>.nii.gz for the tasks of `{benchmark}` "
-            f"({', '.join(conditions)}). Download the preprocessed task data."
+            f"{root}: an HCP folder, but with no image tfMRI_<TASK>_<LR|RL>[{VERSIONS[1]}].nii.gz. Download the "
+            "preprocessed task data as volumes."
         )
     return listing
+
+
+def _entry(subject: str, folders: list[Path], image: Path, classes: list[str], listing: Listing) -> Entry:
+    files = {
+        path.stem: path for folder in folders for path in sorted(folder.glob("EVs/[!.]*.txt")) if path.stem != "Sync"
+    }
+    for name in classes:
+        if files and name not in files:
+            listing.left_out.add("event file", "missing", name)
+    return Entry(
+        subject=subject,
+        name=f"{subject}_{folders[0].name}",
+        image=[image],
+        events={name: files[name] for name in classes if name in files} if files else None,
+        other_events=[path for name, path in files.items() if name not in classes],
+        task=folders[0].name[6:-3],
+        space="MNI152NLin6Asym",
+        confounds=_first(folders, "Movement_Regressors.txt"),
+        brain_mask=_first(folders, "brainmask_fs.2.nii.gz"),
+    )

@@ -1,11 +1,12 @@
 """Facts about subjects: outcomes, families, sites and covariates."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 
-from monai_fmri.cohorts.tables import NO_VALUE, as_number, plain_name, read_table
+from monai_fmri.cohorts.tables import NO_VALUE, as_number, plain_name, read_table, too_short
 from monai_fmri.errors import InputError
 
 ID_COLUMNS = ("participant_id", "subject", "subject_id", "participant")
@@ -30,8 +31,10 @@ class Participants:
     values: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     tables: list[Path] = field(default_factory=list)
     copies: bool = False
+    scanned: set[str] = field(default_factory=set)
     _origins: dict[str, Path] = field(default_factory=dict)
     _disputes: dict[str, str] = field(default_factory=dict)
+    _listed: set[str] = field(default_factory=set)
     _n_read: int = 0
 
     @classmethod
@@ -49,7 +52,7 @@ class Participants:
 
     def read(self) -> None:
         for path in self.tables[self._n_read :]:
-            for column, cells in _columns_of(path).items():
+            for column, cells in self._columns_of(path).items():
                 known = self._named(column)
                 if known in self._origins:
                     continue
@@ -101,11 +104,17 @@ class Participants:
             raise InputError(self._disputes[found])
         column = {}
         for subject, cells in self.values[found].items():
-            if len(given := _given(cells)) > 1:
+            if len(given := _given(cells)) > 1 and (subject in self.scanned or not self.scanned):
                 both, source = " and ".join(given.values()), self._origins.get(found, self.source)
                 raise InputError(f"{source}: subject {subject} is listed with `{name}` {both}. Keep one.")
             column[subject] = next(iter(given.values()), None)
         return column
+
+    def subjects(self) -> set[str]:
+        """Everyone who is listed, as far as the tables can be read."""
+        with suppress(InputError):
+            self.read()
+        return self._listed
 
     def families(self) -> dict[str, str]:
         """The family of each subject who has one."""
@@ -113,19 +122,44 @@ class Participants:
         values = self.column(column) if column else {}
         return {subject: canonical(value) for subject, value in values.items() if value is not None}
 
+    def _columns_of(self, path: Path) -> dict[str, dict[str, list[str]]]:
+        table = read_table(path, known=ID_COLUMNS)
+        id_column = table.find(*ID_COLUMNS) or ID_COLUMNS[0]
+        subjects = [self._as_scanned(text) for text in table.text(id_column)]
+        if "" in subjects:
+            raise InputError(f"{path}, line {table.lines[subjects.index('')]}: no `{id_column}`. Fill it in.")
+        # A spreadsheet turns 007 into 7. They may be two people, so neither is taken for the other.
+        unlisted = {_without_zeros(name): name for name in self.scanned - set(subjects)}
+        shortened = [name for name in subjects if name not in self.scanned and _without_zeros(name) in unlisted]
+        self._listed |= set(subjects)
+        columns: dict[str, dict[str, list[str]]] = {}
+        for index, column in enumerate(table.columns):
+            if column in ("", id_column):
+                continue
+            fault = None
+            if shortened:
+                fault = (
+                    f"{path}: lists {shortened[0]}, but the scans are of {unlisted[_without_zeros(shortened[0])]}. The "
+                    "ids must match as text, leading zeros included; a spreadsheet keeps those in `sub-` ids."
+                )
+            elif table.columns.count(column) > 1:
+                fault = f"{path}: two columns are named `{column}`. Remove or rename one."
+            for subject, row, line in zip(subjects, table.rows, table.lines, strict=True):
+                columns.setdefault(column, {}).setdefault(subject, []).append(row[index] or "")
+                if row[index] is None and (subject in self.scanned or not self.scanned):
+                    fault = fault or too_short(path, line, column)
+            if fault and self._named(column) not in self._origins:
+                self._disputes[self._named(column) or column] = fault
+        return columns
 
-def _columns_of(path: Path) -> dict[str, dict[str, list[str]]]:
-    table = read_table(path)
-    id_column = table.find(*ID_COLUMNS) or ID_COLUMNS[0]
-    subjects = [subject_id(text) for text in table.text(id_column)]
-    if "" in subjects:
-        raise InputError(f"{path}, line {table.lines[subjects.index('')]}: no `{id_column}`. Fill it in.")
-    columns: dict[str, dict[str, list[str]]] = {}
-    for index, column in enumerate(table.columns):
-        if column not in ("", id_column):
-            for subject, row in zip(subjects, table.rows, strict=True):
-                columns.setdefault(column, {}).setdefault(subject, []).append(row[index])
-    return columns
+    def _as_scanned(self, text: str) -> str:
+        """Tables also write `sub_01` and `Sub-01`."""
+        bare = re.sub("^sub[-_]?", "", text.strip(), flags=re.IGNORECASE)
+        return bare if bare in self.scanned and subject_id(text) not in self.scanned else subject_id(text)
+
+
+def _without_zeros(subject: str) -> str:
+    return (subject.lstrip("0") or "0") if subject.isdecimal() else subject
 
 
 def _given(cells: list[str]) -> dict[str, str]:

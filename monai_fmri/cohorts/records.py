@@ -7,19 +7,26 @@ from typing import Any
 
 import numpy as np
 
+from monai_fmri.cohorts.confounds import Confounds
 from monai_fmri.cohorts.participants import Participants
 from monai_fmri.images.headers import Header
+
+WITH_ITS_RUN = "its run is left out"
 
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """Times are in seconds. Events that are not `wanted` are modelled, but never predicted."""
+    """Times are in seconds. Events that are not `wanted` are modelled, but never predicted.
+
+    `count` is how many events were joined to make this one.
+    """
 
     onset: float
     duration: float
     label: str | None
     wanted: bool = True
     probe: float | None = None
+    count: int = 1
 
 
 @dataclass
@@ -39,6 +46,8 @@ class Entry:
     confounds: Path | None = None
     brain_mask: Path | None = None
     split: str | None = None
+    # Of the runs that share its timing files: which it is, and how many there are. AFNI gives each run a row.
+    timing_row: tuple[int, int] = (0, 1)
 
 
 class LeftOut(Counter[tuple[str, str, str]]):
@@ -59,7 +68,7 @@ class LeftOut(Counter[tuple[str, str, str]]):
 
 @dataclass
 class Listing:
-    """What a source of data found."""
+    """What a source of data found. `n_files` and `n_runs` count the images and runs it met, left out or not."""
 
     entries: list[Entry]
     participants: Participants = field(default_factory=Participants)
@@ -67,7 +76,30 @@ class Listing:
     benchmark: str | None = None
     notes: list[str] = field(default_factory=list)
     left_out: LeftOut = field(default_factory=LeftOut)
+    n_files: int | None = None
+    n_runs: int | None = None
+    subjects: set[str] = field(default_factory=set)
+    n_events: int = 0
     values_seen: set[str] = field(default_factory=set)
+    # Why no run might have events, and what to do about it.
+    events_hint: str = ""
+
+    def leave_out(self, subject: str, reason: str, n_files: int) -> None:
+        """A run that gets no entry, with its images."""
+        self.left_out.add("run", reason, subject)
+        if n_files:
+            self.left_out.add("image", WITH_ITS_RUN, subject, n_files)
+
+
+@dataclass(frozen=True)
+class Found:
+    """All that discovery met. `n_entries` runs came through it, each with one image or series of frames."""
+
+    images: int = 0
+    runs: int = 0
+    n_entries: int = 0
+    events: int = 0
+    subjects: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -78,8 +110,16 @@ class Run:
     header: Header
     repetition_time: float
     events: tuple[Event, ...]
-    confound_names: frozenset[str] = frozenset()
-    mean_displacement: float | None = None
+    confounds: Confounds | None = None
+
+    @property
+    def confound_names(self) -> frozenset[str]:
+        return frozenset(self.confounds.series if self.confounds else ())
+
+    @property
+    def mean_displacement(self) -> float | None:
+        displacement = self.confounds.displacement if self.confounds else None
+        return None if displacement is None else float(displacement[1:].mean())
 
     @property
     def subject(self) -> str:
@@ -114,6 +154,8 @@ class Cohort:
     benchmark: str | None
     notes: list[str]
     left_out: LeftOut
+    found: Found = Found()
+    excluded: tuple[str, ...] = ()
 
     @property
     def subjects(self) -> list[str]:
@@ -124,4 +166,7 @@ class Cohort:
         return any(run.header.simulated for run in self.runs)
 
     def with_runs(self, runs: list[Run]) -> "Cohort":
-        return replace(self, runs=runs, notes=list(self.notes), left_out=LeftOut(self.left_out))
+        """A cohort of just these, for which nothing else was found."""
+        events = sum(event.wanted for run in runs for event in run.events)
+        found = Found(len(runs), len(runs), len(runs), events, frozenset(run.subject for run in runs))
+        return replace(self, runs=runs, notes=list(self.notes), left_out=LeftOut(), found=found)

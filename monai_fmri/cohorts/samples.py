@@ -1,8 +1,8 @@
 """Samples: the frames of one event or trial, and its class."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,10 @@ class Sample:
 
 @dataclass
 class Samples:
-    """A cohort's samples. `timing` is what cuts new scans in the same way."""
+    """A cohort's samples. `timing` is what cuts new scans in the same way.
+
+    `reasons` says, by index, why a run has no samples, where that is known.
+    """
 
     cohort: Cohort
     items: list[Sample]
@@ -33,6 +36,26 @@ class Samples:
     left_out: LeftOut = field(default_factory=LeftOut)
     overlap: float = 0.0
     notes: list[str] = field(default_factory=list)
+    reasons: dict[int, str] = field(default_factory=dict)
+
+    def without(self, reason_for: Callable[[Sample], str | None]) -> "Samples":
+        """Less the samples for which there is a reason, which are counted."""
+        kept, left_out, reasons = [], LeftOut(self.left_out), dict(self.reasons)
+        for sample in self.items:
+            if reason := reason_for(sample):
+                left_out.add("event", reason, sample.event.label, sample.event.count)
+                reasons[sample.run] = reason
+            else:
+                kept.append(sample)
+        return replace(self, items=kept, left_out=left_out, reasons=reasons)
+
+    def of_runs(self, indices: Sequence[int]) -> "Samples":
+        """The samples of these runs as a cohort of their own, cut and labelled as they are here."""
+        position = {index: at for at, index in enumerate(indices)}
+        cohort = self.cohort.with_runs([self.cohort.runs[index] for index in indices])
+        items = [replace(sample, run=position[sample.run]) for sample in self.items if sample.run in position]
+        found = replace(cohort.found, events=sum(sample.event.count for sample in items))
+        return replace(self, cohort=replace(cohort, found=found), items=items, left_out=LeftOut(), reasons={})
 
     def run_of(self, sample: Sample) -> Run:
         return self.cohort.runs[sample.run]

@@ -23,8 +23,7 @@ def frame_timing(image: Path, metadata: dict[str, Any]) -> tuple[float | None, f
         steps = np.diff(times)
         if len(steps) == 0 or np.ptp(steps) > 0.01 * steps.mean():
             raise InputError(
-                f"{image}: VolumeTiming is irregular, and windows need evenly spaced frames. Leave this run out, or "
-                "resample it in time."
+                f"{image}: VolumeTiming is irregular, and windows need evenly spaced frames. Resample it in time."
             )
         return round(float(steps.mean()), 6), start + times[0]
     if "RepetitionTime" in metadata:

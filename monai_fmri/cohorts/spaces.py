@@ -14,8 +14,8 @@ NATIVE_SPACES = ("T1w", "T2w", "anat", "func", "boldref", "sbref", "run", "orig"
 # Adult templates that agree with MNI152 to a few millimetres; IXI549Space is SPM's.
 MNI_VARIANT = re.compile(r"(MNI|ICBM)[-_]?152.*|MNI|MNI305|MNIColin27|IXI549Space", re.IGNORECASE)
 REMEDY = (
-    "Normalise the scans to a template first (fMRIPrep, SPM or FSL), or set `within_subject` to decode each subject "
-    "in their own space."
+    "Normalise the scans to a template first (fMRIPrep, SPM or FSL), or train `band` with `--within_subject true` "
+    "to decode each subject in their own space."
 )
 
 

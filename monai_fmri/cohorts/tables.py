@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,14 +18,21 @@ NO_LABEL = ("", "n/a")
 NO_VALUE = (*NO_LABEL, "na", "nan", "#n/a", "null")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f]")
+SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[\t;,]*', re.IGNORECASE)
+# Not a spreadsheet's #N/A or #DIV/0!, which stand where a number was.
+COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A).*")
+MOST_TITLE_LINES = 20
+ESCAPED = re.compile(r"'*[=+\-@].", re.DOTALL)
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 @dataclass(frozen=True)
 class Table:
+    """A spreadsheet may drop the empty cells that end a row. Those are None, and a fault only if they are read."""
+
     path: Path
     columns: list[str]
-    rows: list[list[str]]
+    rows: list[list[str | None]]
     lines: list[int]
 
     def find(self, *names: str) -> str | None:
@@ -43,18 +50,31 @@ class Table:
         if missing := [name for name in names if not self.find(name)]:
             found = ", ".join(self.columns[:12]) or "nothing"
             raise InputError(
-                f"{self.path}: no column {' or '.join(f'`{name}`' for name in missing)}; the first line holds "
-                f"{found[:200]}. {remedy or 'The first line must name the columns, with no title above it.'}"
+                f"{self.path}: no column {' or '.join(f'`{name}`' for name in missing)}; its header holds "
+                f"{found[:200]}. {remedy or 'A line at the top must name the columns.'}"
             )
 
-    def text(self, name: str) -> list[str]:
+    def cells(self, name: str) -> list[str | None]:
         self.require(name)
         index = self.columns.index(self.find(name) or name)
         return [row[index] for row in self.rows]
 
-    def numbers(self, name: str) -> np.ndarray:
+    def text(self, name: str, needed: Collection[int] | None = None) -> list[str]:
+        """A fault in a row that is not among the `needed` ones, if those are given, reads as no value."""
+        cells = self.cells(name)
+        for row in (row for row, cell in enumerate(cells) if cell is None and (needed is None or row in needed)):
+            raise InputError(too_short(self.path, self.lines[row], name))
+        return [cell or "" for cell in cells]
+
+    def numbers(self, name: str, needed: Collection[int] | None = None) -> np.ndarray:
         """A column as floats, NaN where it has no value."""
-        return parse_numbers(self.text(name), [f"{self.path}, line {line}, `{name}`" for line in self.lines])
+        return parse_numbers(
+            self.text(name, needed), lambda row: f"{self.path}, line {self.lines[row]}, `{name}`", needed
+        )
+
+
+def too_short(path: Path, line: int, column: str) -> str:
+    return f"{path}, line {line}: the row ends before `{column}`. Give each row every cell, with n/a for an empty one."
 
 
 def plain_name(column: str) -> str:
@@ -65,38 +85,56 @@ def as_number(text: str) -> float | None:
     return float(text) if NUMBER.fullmatch(text) and math.isfinite(float(text)) else None
 
 
-def parse_numbers(cells: Sequence[str], places: Sequence[str]) -> np.ndarray:
+def parse_numbers(
+    cells: Sequence[str], place: Callable[[int], str], needed: Collection[int] | None = None
+) -> np.ndarray:
+    used = cells if needed is None else [cells[index] for index in needed]
     # "1,234" alone could be either; other cells of the column settle it.
-    decimal_commas = not any("." in cell for cell in cells) and any(
-        "," in cell and not THOUSANDS.fullmatch(cell) for cell in cells
+    decimal_commas = not any("." in cell for cell in used) and any(
+        "," in cell and not THOUSANDS.fullmatch(cell) and as_number(cell.replace(",", ".")) is not None
+        for cell in cells
     )
     values = np.full(len(cells), np.nan)
     for index, cell in enumerate(cells):
-        if cell.lower() in NO_VALUE:
-            continue
         number = as_number((cell.replace(",", ".") if decimal_commas else cell).replace("\N{MINUS SIGN}", "-"))
-        if number is None:
+        if number is not None:
+            values[index] = number
+        elif cell.lower() not in NO_VALUE and (needed is None or index in needed):
             raise InputError(
-                f"{places[index]}: {cell[:40]!r} is not a plain number. Write it with a decimal point, and no unit "
+                f"{place(index)}: {cell[:40]!r} is not a plain number. Write it with a decimal point, and no unit "
                 "or thousands separator."
             )
-        values[index] = number
     return values
 
 
-def read_table(path: Path, expected: Sequence[str] = ()) -> Table:
-    """Read a table separated by tabs, semicolons or commas that has the `expected` columns."""
+def _header(lines: list[str], known: Collection[str]) -> tuple[int, str]:
+    """The line that names the columns, and the separator. A title or Excel's `sep=;` may stand above it."""
+    candidates, stated = [], None
+    for number, line in [(number, line) for number, line in enumerate(lines) if line.strip(" \t;,")][:MOST_TITLE_LINES]:
+        if match := SEPARATOR_LINE.fullmatch(line.strip(" ")):
+            stated = match[1]
+            continue
+        delimiter = stated or ("\t" if "\t" in line else max("\t;,", key=line.count))
+        cells = {plain_name(cell.strip(' "')) for cell in line.split(delimiter)} - {""}
+        n_known = len(cells & set(map(plain_name, known)))
+        candidates.append((n_known, len(cells) if n_known else 0, -number, delimiter))
+    *_, earliness, delimiter = max(candidates, default=(0, 0, 0, "\t"))
+    return -earliness, delimiter
+
+
+def read_table(path: Path, expected: Sequence[str] = (), known: Collection[str] = ()) -> Table:
+    """Read a table separated by tabs, semicolons or commas. It has the `expected` columns, and may have the `known`."""
     text = read_text(path)
     if control := CONTROL_CHARACTER.search(text):
         line = text.count("\n", 0, control.start()) + 1
         raise InputError(f"{path}, line {line}: holds the control character {control[0]!r}. Save it as plain UTF-8.")
-    first_line = text.lstrip("\n ").partition("\n")[0]
-    delimiter = "\t" if "\t" in first_line else max("\t;,", key=first_line.count)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    lines = text.split("\n")
+    first, delimiter = _header(lines[: 5 * MOST_TITLE_LINES], [*expected, *known])
+    reader = csv.reader(io.StringIO("\n".join(lines[first:])), delimiter=delimiter, skipinitialspace=True)
     try:
-        numbered = [(reader.line_num, row) for row in reader]
+        numbered = [(first + reader.line_num, row) for row in reader]
     except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}. Check its quotation marks.") from error
+        raise InputError(f"{path}, line {first + reader.line_num}: {error}. Check its quotation marks.") from error
     kept = []
     for line, row in numbered:
         if any("\n" in cell and delimiter in cell for cell in row):
@@ -109,26 +147,40 @@ def read_table(path: Path, expected: Sequence[str] = ()) -> Table:
     table = Table(path, columns, [], [])
     table.require(*expected)
     for line, cells in kept[1:]:
-        if len(cells) < len(columns) or any(cells[len(columns) :]):
+        if any(cells[len(columns) :]):
             raise InputError(
-                f"{path}, line {line}: {len(cells)} cells, but the first line names {len(columns)} columns. Give "
-                "each row every cell (n/a if empty), and remove titles, notes and decimal commas."
+                f"{path}, line {line}: {len(cells)} cells, but the header names {len(columns)} columns. Remove the "
+                "extra cells, or decimal commas if commas separate the columns."
             )
         if cells[: len(columns)] != columns:  # Joined files repeat their header.
-            table.rows.append(cells)
+            table.rows.append([*cells[: len(columns)], *[None] * (len(columns) - len(cells))])
             table.lines.append(line)
     return table
 
 
-def read_matrix(path: Path, columns: int) -> np.ndarray:
-    """The first `columns` of a headerless file of numbers separated by white space, as FSL and SPM write."""
-    rows = [(number, line.split()) for number, line in enumerate(read_text(path).splitlines(), 1) if line.strip()]
+def read_rows(path: Path) -> list[tuple[int, list[str]]]:
+    """The numbered lines of a headerless file of numbers, as FSL, SPM and AFNI write or a spreadsheet saves it again."""
+    rows = []
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        cells = re.sub('[;"]', " ", COMMENT.sub("", line)).split()
+        if len(cells) == 1 and re.fullmatch(r"[+-]?\d+,\d+", cells[0]):
+            raise InputError(
+                f"{path}, line {number}: {cells[0]!r} may be one number or two. Use decimal points and tabs."
+            )
+        if cells:
+            rows.append(
+                (number, cells[0].strip(",").split(",") if len(cells) == 1 else [cell.rstrip(",") for cell in cells])
+            )
+    return rows
+
+
+def as_matrix(path: Path, rows: list[tuple[int, list[str]]], columns: int) -> np.ndarray:
+    """The first `columns` of the rows, as numbers."""
     for number, cells in rows:
         if len(cells) < columns or len(cells) != len(rows[0][1]):
             raise InputError(f"{path}, line {number}: expected {columns} numbers separated by spaces or tabs.")
     cells = [cell for _, row in rows for cell in row[:columns]]
-    places = [f"{path}, line {number}" for number, _ in rows for _ in range(columns)]
-    return parse_numbers(cells, places).reshape(-1, columns)
+    return parse_numbers(cells, lambda index: f"{path}, line {rows[index // columns][0]}").reshape(-1, columns)
 
 
 def _cell(value: Any) -> str:
@@ -137,8 +189,12 @@ def _cell(value: Any) -> str:
     if isinstance(value, float | np.floating):
         return f"{value:.9g}"
     text = str(value)
-    is_formula = len(text) > 1 and text[0] in "=+-@" and as_number(text) is None
-    return f"'{text}" if is_formula else text
+    return f"'{text}" if ESCAPED.match(text) and as_number(text) is None else text
+
+
+def unescaped(cell: str) -> str:
+    """The text that `write_table` was given."""
+    return cell[1:] if cell.startswith("'") and ESCAPED.match(cell) else cell
 
 
 def write_table(path: Path, rows: Iterable[dict[str, Any]], simulated: bool = False) -> None:

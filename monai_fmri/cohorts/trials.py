@@ -6,25 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monai_fmri.cohorts.confounds import censored_frames, read_confounds
+from monai_fmri.cohorts.censoring import censored_frames, moved_frames
 from monai_fmri.cohorts.participants import canonical
-from monai_fmri.cohorts.records import Cohort, LeftOut, Run
+from monai_fmri.cohorts.records import Cohort, LeftOut
 from monai_fmri.cohorts.samples import Sample, Samples, fitted
 from monai_fmri.errors import InputError
 
 MOTION_REASON = "a frame is flagged for motion"
 YES_OVER_NO = ({"1": 1, "0": 0}, {"yes": 1, "no": 0}, {"y": 1, "n": 0}, {"true": 1, "false": 0}, {"t": 1, "f": 0})
 NEGATIONS = ("non", "no", "not", "un")
-
-
-def unusable_frames(run: Run, motion_threshold: float | None, cleaning: object = None) -> np.ndarray:
-    if run.entry.confounds is None:
-        return np.zeros(run.n_frames, bool)
-    confounds = read_confounds(run.entry.confounds, run.n_frames)
-    flagged = confounds.flagged | censored_frames(run, cleaning)
-    if motion_threshold is not None and (displacement := confounds.displacement) is not None:
-        flagged |= displacement > motion_threshold
-    return flagged
 
 
 def cut_trials(
@@ -50,14 +40,16 @@ def cut_trials(
         raise InputError(f"{cohort.root}: no trial has a type among {', '.join(trial_types)}. Check `trial_types`.")
     items, left_out = [], LeftOut()
     for index, run in enumerate(cohort.runs):
-        unusable = unusable_frames(run, motion_threshold, confounds)
-        for event in (event for event in run.events if event.wanted and event.label in types):
+        unusable = censored_frames(run, confounds) | moved_frames(run, motion_threshold)
+        for event in (event for event in run.events if event.wanted):
             probe = event.onset + probe_delay if event.probe is None else event.probe
             times = np.concatenate([event.onset + np.array(cue_offsets), probe + np.array(probe_offsets)]) + delay
-            if (frames := fitted(run.frames_at(times), run.n_frames)) is None:
-                left_out.add("trial", "its frames do not fit in the run", event.label)
+            if event.label not in types:
+                left_out.add("event", "not among the chosen trial types", event.label)
+            elif (frames := fitted(run.frames_at(times), run.n_frames)) is None:
+                left_out.add("event", "its frames do not fit in the run", event.label)
             elif unusable[frames.min() : frames.max() + 1].any():
-                left_out.add("trial", MOTION_REASON, run.subject)
+                left_out.add("event", MOTION_REASON, run.subject)
             else:
                 items.append(Sample(index, run.subject, event, frames, types.index(str(event.label))))
     timing = {

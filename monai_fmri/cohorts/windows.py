@@ -3,7 +3,7 @@
 import numpy as np
 
 from monai_fmri.cohorts.blocks import come_in_blocks, merged_blocks
-from monai_fmri.cohorts.confounds import censored_frames
+from monai_fmri.cohorts.censoring import censored_frames
 from monai_fmri.cohorts.design import HAEMODYNAMIC_TAIL, SHORTEST_RESPONSE, responding
 from monai_fmri.cohorts.records import Cohort, Event, LeftOut, Run
 from monai_fmri.cohorts.samples import Sample, Samples, by_run, fitted
@@ -63,9 +63,9 @@ def cut_windows(
             if whole_events and 0 <= wanted[0] < run.n_frames:
                 wanted = wanted[wanted < run.n_frames]
             if (frames := fitted(wanted, run.n_frames)) is None:
-                left_out.add("event", "its window does not fit in the run", event.label)
+                left_out.add("event", "its window does not fit in the run", event.label, event.count)
             elif censored[frames].mean() > 0.5:
-                left_out.add("event", "most of its frames are censored", event.label)
+                left_out.add("event", "most of its frames are censored", event.label, event.count)
             else:
                 items.append(Sample(index, run.subject, event, frames, label_of.get(event.label or "", -1)))
     timing = {
@@ -91,15 +91,15 @@ def cut_windows(
 
 def sliding_windows(cohort: Cohort, *, classes: list[str], n_frames: int, timing: dict) -> Samples:
     """A window from every frame, each with the onset that an event would need to have to own it."""
-    items, left_out = [], LeftOut()
+    items, reasons = [], {}
     for index, run in enumerate(cohort.runs):
         steps = window_frames(run, run.entry.start_time, n_frames, timing["frame_interval"], 0)
         if steps[-1] >= run.n_frames:
-            left_out.add("run", "shorter than the model's window", run.subject)
+            reasons[index] = "shorter than the model's window"
         for start, time in enumerate(run.frame_times[: max(run.n_frames - steps[-1], 0)]):
             event = Event(round(float(time) - timing["delay"], 6), timing["window"], None)
             items.append(Sample(index, run.subject, event, start + steps, -1))
-    return Samples(cohort, items, classes, timing, n_frames, left_out)
+    return Samples(cohort, items, classes, timing | {"sliding": True}, n_frames, reasons=reasons)
 
 
 def is_rapid(samples: Samples) -> bool:
@@ -125,7 +125,7 @@ def _check_classes(samples: Samples) -> None:
     if not 2 <= len(counts) <= MAX_CLASSES:
         raise InputError(
             f"{root}: the events have {len(counts)} class(es) ({', '.join(samples.classes[:8])}), and decoding needs "
-            f"2 to {MAX_CLASSES}. Check `label_column` and `conditions`."
+            f"2 to {MAX_CLASSES}. Check `label_column` and `conditions`; `--label_column task` tells tasks apart."
         )
     if empty := [name for name, count in counts.items() if not count]:
         raise InputError(

@@ -29,7 +29,8 @@ from monai_fmri.errors import InputError
 from monai_fmri.files import UNFINISHED, atomic_writer, naming
 from monai_fmri.images.cleaning import standardize
 from monai_fmri.images.grids import Grid, only_reorients, reorient, resample
-from monai_fmri.images.voxels import as_volumes, read_chunks, read_mask_on
+from monai_fmri.images.masks import read_mask_on
+from monai_fmri.images.voxels import as_volumes, read_chunks
 
 FORMAT_VERSION = 2
 BRAIN_SHARE = 0.15
@@ -67,7 +68,7 @@ class PreparedRun:
     n_frames: int
 
     def read(self, *names: str) -> list[np.ndarray]:
-        """Any of `mask` and `brain` (as bits), `mean`, `deviation`, `censored` (by frame), and what identifies the scan.
+        """Any of `mask` and `brain` (as bits), `mean`, `deviation`, `censored`, and what identifies the scan.
 
         `checksum` covers every value read, `fingerprint` matches an exact copy, and `signature` an altered one.
         """

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from monai_fmri.cohorts.ledger import Ledger
 from monai_fmri.cohorts.records import Cohort
 from monai_fmri.cohorts.windows import cut_windows
 from monai_fmri.data.strategy import MIXED_CONFOUNDS, Strategy
@@ -19,17 +20,26 @@ def _tally(values: Iterable[object]) -> str:
     return ", ".join(shown + [f"and {len(counts) - 30} more"] * (len(counts) > 30)) or "none"
 
 
-def overview(cohort: Cohort, problems: Problems) -> list[str]:
-    """Lines about the runs that passed their checks. Further faults go to `problems`."""
+def overview(cohort: Cohort, confounds: object, problems: Problems) -> tuple[list[str], list[str]]:
+    """Lines about the runs that passed their checks, and what keeps them from having no problems.
+
+    Further faults go to `problems`.
+    """
     runs = cohort.runs
     if not runs:
-        return []
-    strategy = Strategy.choose(runs, "zscore", "auto")
+        return Ledger.of(cohort).lines(), []
+    strategy, caveats = Strategy.choose(runs, "zscore", confounds), []
+    strategy.check(runs, MIXED_CONFOUNDS, problems)
+    notes = [*cohort.notes, *strategy.notes(runs, confounds)]
     with problems.collect():
+        if family := cohort.participants.family_column():
+            notes.append(
+                f"Splits keep each of {len(set(cohort.participants.families().values()))} families (`{family}`) whole."
+            )
+    try:
         cohort.participants.read()
-    for run in runs:
-        with problems.collect():
-            strategy.check([run], MIXED_CONFOUNDS)
+    except InputError as error:
+        caveats.append(f"the participants table cannot be read ({error})")
     facts = {
         "Subjects": f"{len(cohort.subjects)}{' (simulated)' * cohort.simulated}",
         "Runs": str(len(runs)),
@@ -42,18 +52,22 @@ def overview(cohort: Cohort, problems: Problems) -> list[str]:
         "Confounds": ", ".join(strategy.confounds) or "none",
         "Motion": _motion(cohort),
     }
-    left_out = cohort.left_out.lines()
+    samples = None
     try:
-        samples = cut_windows(cohort)
+        samples = cut_windows(cohort, confounds=confounds)
         facts["Default windows"] = (
             f"{len(samples.items)} of {samples.timing['window']:g} s ({samples.n_frames} frames); "
-            f"{samples.overlap:.0%} shared between classes"
+            f"{samples.overlap:.0%} shared with other events"
         )
-        left_out += samples.left_out.lines()
+        notes += samples.notes
     except InputError as error:
         facts["Default windows"] = f"none; {error}"
+        caveats.append("these events cannot be decoded as they are")
+    ledger = Ledger.of(cohort, samples)
+    if losses := ledger.large_losses():
+        caveats.append(f"{' and '.join(losses)} are left out")
     lines = [f"{name + ':':<21}{value}" for name, value in facts.items()]
-    return [*lines, *(f"Note: {note}" for note in cohort.notes), *(f"Left out: {line}" for line in left_out)]
+    return [*lines, *(f"Note: {note}" for note in notes), "", *ledger.lines(), ""], caveats
 
 
 def _motion(cohort: Cohort) -> str:

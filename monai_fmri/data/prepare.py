@@ -1,7 +1,8 @@
 """Bring a cohort to one grid, one mask and one cleaning strategy."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from monai_fmri.errors import InputError, Problems
 from monai_fmri.files import located
 from monai_fmri.images.grids import Grid, bounding_box, only_reorients, resample
 from monai_fmri.images.headers import MAX_VOXELS, grid_of, open_image
-from monai_fmri.images.voxels import read_mask_on
+from monai_fmri.images.masks import read_mask_on
 
 LEAST_COVERAGE = 0.7
 LEAST_MODEL_COVERAGE = 0.5
@@ -43,7 +44,8 @@ def prepare(
 ) -> Store:
     """Prepare training data on their most common grid, or else on the grid and box of `within`."""
     strategy = Strategy.choose(cohort.runs, scale, confounds)
-    strategy.check(cohort.runs, MIXED_CONFOUNDS)
+    with _problems(cohort) as problems:
+        strategy.check(cohort.runs, MIXED_CONFOUNDS, problems)
     input_grid = _most_common_grid(cohort.runs)
     grid = within.grid if within else input_grid.canonical()
     if voxel_size and not within:
@@ -67,6 +69,7 @@ def prepare(
         )
     layout = Layout(grid, input_grid, common, within.box if within else bounding_box(common, box_size))
     store = _store(cohort, entries, layout, strategy)
+    store.notes += strategy.notes(cohort.runs, confounds)
     if lost := int((brain & region & ~common).sum()):
         share = lost / (brain & region).sum()
         worst = min(zip(cohort.runs, entries, strict=True), key=lambda pair: pair[1].mask(grid)[brain & region].sum())
@@ -83,10 +86,20 @@ def prepare_for_model(
     cohort: Cohort, *, layout: Layout, strategy: Strategy, cache_dir: str | Path | None = None
 ) -> Store:
     """Prepare new scans exactly as a model's training data were."""
-    strategy.check(cohort.runs, "The model was trained with them regressed out, so new scans need them too.")
+    with _problems(cohort) as problems:
+        strategy.check(
+            cohort.runs, "The model was trained with them regressed out, so new scans need them too.", problems
+        )
     entries = _fill_cache(cohort, layout.grid, strategy, cache_dir)
     _check_coverage(cohort, entries, layout.mask, layout.grid, LEAST_MODEL_COVERAGE, "model's mask. Use its space.")
     return _store(cohort, entries, layout, strategy)
+
+
+@contextmanager
+def _problems(cohort: Cohort) -> Iterator[Problems]:
+    problems = Problems(cohort.excluded)
+    yield problems
+    problems.raise_if_any(n_runs=len(cohort.runs))
 
 
 def _most_common_grid(runs: list[Run]) -> Grid:
@@ -98,7 +111,7 @@ def _region(mask: str | None, grid: Grid, cohort: Cohort) -> np.ndarray:
     if mask is None:
         return np.ones(grid.shape, bool)
     if mask != GREY_MATTER:
-        return read_mask_on(located(mask, cohort.root), grid)
+        return read_mask_on(located(mask, cohort.root), grid, one_region=True)
     from nilearn.datasets import load_mni152_gm_template
 
     template = load_mni152_gm_template(resolution=1)
@@ -108,16 +121,17 @@ def _region(mask: str | None, grid: Grid, cohort: Cohort) -> np.ndarray:
 
 def _fill_cache(cohort: Cohort, grid: Grid, strategy: Strategy, cache_dir: str | Path | None) -> list[PreparedRun]:
     entries = [cache_entry(run, grid, strategy, cache_folder(cache_dir)) for run in cohort.runs]
-    problems, mine = Problems(), team.share(range(len(entries)))
+    problems, mine = Problems(cohort.excluded), team.share(range(len(entries)))
 
     def fill_one(index: int) -> None:
-        with problems.collect():
+        with problems.collect(cohort.runs[index].name):
             fill(entries[index], cohort.runs[index], grid, strategy)
 
     with side_by_side(fill_one, mine) as done:
         list(tqdm(done, "preparing runs", len(mine), leave=False, disable=None if team.is_lead() else True))
     problems.messages = sorted(message for found in team.gather(problems.messages) for message in found)
-    problems.raise_if_any()
+    problems.runs = [name for names in team.gather(problems.runs) for name in names]
+    problems.raise_if_any(n_runs=len(entries))
     # Only where the processes do not share the cache folder is anything left to do.
     for entry, run in zip(entries, cohort.runs, strict=True) if team.size() > 1 else ():
         fill(entry, run, grid, strategy)
@@ -127,12 +141,11 @@ def _fill_cache(cohort: Cohort, grid: Grid, strategy: Strategy, cache_dir: str |
 def _check_coverage(
     cohort: Cohort, entries: list[PreparedRun], expected: np.ndarray, grid: Grid, least: float, of_what: str
 ) -> None:
-    problems = Problems()
-    for run, entry in zip(cohort.runs, entries, strict=True):
-        coverage = entry.mask(grid)[expected].mean() if expected.any() else 0.0
-        if coverage < least:
-            problems.add(f"{run.entry.image[0]}: covers only {coverage:.0%} of the {of_what}")
-    problems.raise_if_any()
+    with _problems(cohort) as problems:
+        for run, entry in zip(cohort.runs, entries, strict=True):
+            coverage = entry.mask(grid)[expected].mean() if expected.any() else 0.0
+            if coverage < least:
+                problems.add(f"{run.entry.image[0]}: covers only {coverage:.0%} of the {of_what}", run.name)
 
 
 def _scan(entry: PreparedRun, layout: Layout) -> Scan:
@@ -159,18 +172,24 @@ def _check_copies(runs: list[Run], store: Store, problems: Problems) -> None:
         if later != earlier:
             how = ", rounded, rescaled or trimmed" if later in altered else ""
             problems.add(
-                f"{runs[earlier].entry.image[0]} and {runs[later].entry.image[0]} hold the same scan{how}. Remove one."
+                f"{runs[earlier].entry.image[0]} and {runs[later].entry.image[0]} hold the same scan{how}.",
+                runs[later].name,
             )
 
 
 def _store(cohort: Cohort, entries: list[PreparedRun], layout: Layout, strategy: Strategy) -> Store:
-    store, problems = Store(entries, layout, strategy, [_scan(entry, layout) for entry in entries]), Problems()
+    store, problems = (
+        Store(entries, layout, strategy, [_scan(entry, layout) for entry in entries]),
+        Problems(cohort.excluded),
+    )
     _check_copies(cohort.runs, store, problems)
     for index, run in enumerate(cohort.runs if strategy.scale == "percent" else []):
         mean, deviation = store.statistics(index)
         if np.mean(mean[deviation > 0] > deviation[deviation > 0]) < 0.5:
-            problems.add(f"{run.entry.image[0]}: its mean was removed, so it has no percent change. Use unscaled data.")
-    problems.raise_if_any()
+            problems.add(
+                f"{run.entry.image[0]}: its mean was removed, so it has no percent change. Use unscaled data.", run.name
+            )
+    problems.raise_if_any(n_runs=len(entries))
     if lacking := sum(scan.lacks_voxels for scan in store.scans):
         store.notes.append(
             f"{lacking} run(s) lack some analysed voxels, which are given the mean response in training."

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from monai_fmri.cohorts.confounds import NILEARN_STRATEGIES, STANDARD, nilearn_confounds, read_confounds
+from monai_fmri.cohorts.censoring import NILEARN_STRATEGIES, nilearn_confounds
+from monai_fmri.cohorts.confounds import MOTION, STANDARD
 from monai_fmri.cohorts.events import as_texts
 from monai_fmri.cohorts.records import Run
 from monai_fmri.errors import InputError, Problems
 from monai_fmri.images.cleaning import drift_regressors
 
-MIXED_CONFOUNDS = "One strategy serves every run: add them, or set `confounds` to none."
+MIXED_CONFOUNDS = "One strategy serves every run: add them, or set `--confounds none`."
 
 
 @dataclass(frozen=True)
@@ -24,19 +25,29 @@ class Strategy:
     @classmethod
     def choose(cls, runs: list[Run], scale: str, confounds: Any) -> "Strategy":
         if confounds == "auto":
-            confounds = [name for name in STANDARD if any(name in run.confound_names for run in runs)]
+            # Motion must be there for all if it is for any. fMRIPrep leaves a tissue's signal empty now and then.
+            has = {name: [name in run.confound_names for run in runs if run.confounds] for name in STANDARD}
+            confounds = [name for name in STANDARD if any(has[name]) and (name in MOTION or all(has[name]))]
         elif confounds == "none":
             confounds = []
         return cls(scale, confounds if confounds in NILEARN_STRATEGIES else as_texts(confounds))
 
-    def check(self, runs: list[Run], remedy: str) -> None:
-        problems = Problems()
+    def check(self, runs: list[Run], remedy: str, problems: Problems) -> None:
         for run in runs if self.confounds else []:
             lacking = [name for name in STANDARD if name in as_texts(self.confounds) and name not in run.confound_names]
-            if run.entry.confounds is None or lacking:
+            if run.confounds and (fault := next(filter(None, map(run.confounds.faults.get, lacking)), None)):
+                problems.add(fault, run.name)
+            elif run.confounds is None or lacking:
                 needed = ", ".join(lacking or as_texts(self.confounds))
-                problems.add(f"{run.entry.confounds or run.entry.image[0]}: no confounds {needed}. {remedy}")
-        problems.raise_if_any()
+                problems.add(f"{run.entry.confounds or run.entry.image[0]}: no confounds {needed}. {remedy}", run.name)
+
+    def notes(self, runs: list[Run], given: Any) -> list[str]:
+        passed_over = [
+            name for name in STANDARD if name not in self.confounds and any(name in run.confound_names for run in runs)
+        ]
+        if given != "auto" or not passed_over:
+            return []
+        return [f"Some runs have no usable {' or '.join(passed_over)}, so that is regressed out of none."]
 
     def describe(self) -> str:
         if self.scale == "none" and not self.confounds:
@@ -52,11 +63,10 @@ class Strategy:
         """What to regress out, `(frames, regressors)`, and which frames take part."""
         drift = drift_regressors(run.n_frames, run.repetition_time)
         columns, steady = [drift[:, :1] if self.scale == "none" else drift], np.ones(run.n_frames, bool)
-        if run.entry.confounds is not None:
-            confounds = read_confounds(run.entry.confounds, run.n_frames)
-            steady = confounds.steady
+        if run.confounds is not None:
+            steady = run.confounds.steady
             if isinstance(self.confounds, list):
-                columns += [confounds.column(name) for name in self.confounds]
+                columns += run.confounds.columns(self.confounds)
         if isinstance(self.confounds, str):
             series, kept = nilearn_confounds(run, self.confounds)
             columns.append(series)
@@ -65,6 +75,6 @@ class Strategy:
         if steady.sum() <= regressors.shape[1]:
             raise InputError(
                 f"{run.entry.image[0]}: {steady.sum()} usable frames are too few to regress out {regressors.shape[1]} "
-                "series. Leave the run out, or choose fewer `confounds`."
+                "series. Choose fewer `confounds`."
             )
         return regressors, steady

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from monai_fmri.cohorts.censoring import moved_frames
 from monai_fmri.cohorts.design import event_responses
 from monai_fmri.cohorts.samples import Sample, Samples, by_run, by_subject, labels_of
-from monai_fmri.cohorts.trials import unusable_frames
 from monai_fmri.data.cache import spilled
 from monai_fmri.data.smoothing import Smoother
 from monai_fmri.data.store import Store
@@ -32,7 +32,7 @@ def mean_responses(trials: Samples, store: Store, own: list[Sample]) -> torch.Te
             if event not in used_events:
                 others[event.label].append(event)
         regressors, steady = store.strategy.regressors(run)
-        good = steady & ~unusable_frames(run, trials.timing["motion_threshold"])
+        good = steady & ~moved_frames(run, trials.timing["motion_threshold"])
         unused = [event_responses(run, events).sum(axis=1) for events in others.values()]
         nuisance = orthonormal_basis(np.column_stack([regressors, *unused]) * good[:, None])
         design = design * good[:, None]

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from sklearn.ensemble import ExtraTreesClassifier
 
-from monai_fmri.cohorts.confounds import read_confounds
 from monai_fmri.cohorts.design import event_responses
 from monai_fmri.cohorts.samples import Sample, Samples, by_run, labels_of
 from monai_fmri.data.coverage import missing_by_cell
@@ -33,7 +32,7 @@ class EventControls:
         for index, positions in by_run(samples.items).items():
             run = samples.cohort.runs[index]
             expected = event_responses(run, run.events).sum(axis=1)
-            moved = read_confounds(run.entry.confounds, run.n_frames).motion if run.entry.confounds else None
+            moved = run.confounds.motion if run.confounds else None
             for sample in (samples.items[at] for at in positions):
                 frames = np.resize(sample.frames, samples.n_frames)
                 design[sample] = np.append(expected[frames], sample.event.onset)

@@ -39,7 +39,7 @@ def covariate_features(
             raise InputError(f"{participants.source}: `{name}` has no value for any usable subject.")
         if np.mean([as_number(cell.replace(",", ".")) is not None for cell in given]) > 0.5:
             places = [f"{participants.source}, subject {subject}, `{name}`" for subject in subjects]
-            columns[name] = parse_numbers(cells, places)[:, None]
+            columns[name] = parse_numbers(cells, places.__getitem__)[:, None]
         else:
             columns[name] = _indicators(list(map(canonical, cells)))
     return columns

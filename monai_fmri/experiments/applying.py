@@ -1,7 +1,6 @@
 """What evaluation and inference share in every bundle."""
 
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +33,7 @@ def with_new_data(wiring: Wiring) -> Wiring:
 
 def claimed_for_model(wiring: Wiring, *data: Any) -> AbstractContextManager[tuple[Wiring, Path]]:
     samples, store = wiring["samples"], wiring["store"]
-    outputs.log_data(samples, store, "trial" if wiring["model"].recipe["kind"] == "prognosis" else "window")
+    outputs.log_data(samples, store)
     return outputs.claimed(wiring, outputs.samples_digest(samples), store.identity, wiring["model"].checksum, *data)
 
 
@@ -58,11 +57,13 @@ def unseen_samples(wiring: Wiring) -> tuple[Samples, list[str]]:
     if seen and wiring["group"] is None:
         people = groups_of(wiring, samples, None)
         seen |= {sample.run for sample in people.select(samples.items, people.holding(seen))}
-    for index in sorted(seen):
-        samples.left_out.add("run", "seen in the model's training", cohort.runs[index].subject)
-    if not (items := [sample for sample in samples.items if sample.run not in seen]):
+    unseen = samples.without(lambda sample: "seen in the model's training" if sample.run in seen else None)
+    if not unseen.items:
+        way_out = "If they are other people with the same ids, set `--same_subjects false`."
+        if wiring["same_subjects"] is False or all(overlap.recognised >= seen for overlap in overlaps[:1]):
+            way_out = "Their scans are recognised by content, whatever their ids."
         raise InputError(
-            f"{cohort.root}: all these subjects trained the model, so none can test it; the run's metrics.json "
-            "has its held-out score. If they are other people with the same ids, set `same_subjects` to false."
+            f"{cohort.root}: all these subjects trained the model, so none can test it; the run's metrics.json has its "
+            f"held-out score. {way_out}"
         )
-    return replace(samples, items=items), [] if provenance.complete else [UNCHECKED]
+    return unseen, [] if provenance.complete else [UNCHECKED]

@@ -72,7 +72,7 @@ def cross_validate(wiring: Wiring) -> Path:
     data = (outputs.samples_digest(samples), store.identity, groups.of_run, source and source.model.checksum, splits)
     with outputs.claimed(wiring, *data, atlas and atlas.identity) as (wiring, folder):
         if not outputs.is_finished(folder):
-            outputs.log_data(samples, store, "event")
+            outputs.log_data(samples, store)
             run_fits(
                 wiring,
                 {split.name: {"split": split} for split in splits},
@@ -121,7 +121,9 @@ def _conclude(wiring: Wiring, results: dict[str, Result]) -> None:
     ]
     write_report(folder, "Task decoding with BAnD", simulated, report)
     curves = {name: result["histories"] for name, result in results.items()}
-    outputs.finish(folder, metrics | {"learning_curves": curves}, sections.headline(metrics, groups.kind), warnings)
+    outputs.finish(
+        folder, metrics | {"learning_curves": curves}, sections.headline(metrics, groups.kind), warnings, samples
+    )
 
 
 def _explanations(

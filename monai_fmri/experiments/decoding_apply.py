@@ -1,13 +1,13 @@
 """Evaluate a trained decoder on new subjects, or predict new scans with it."""
 
 import shutil
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from monai_fmri.cohorts.groups import Groups
+from monai_fmri.cohorts.ledger import Ledger
 from monai_fmri.cohorts.records import Cohort
 from monai_fmri.cohorts.samples import Samples, by_run
 from monai_fmri.cohorts.splits import Split, deal
@@ -36,17 +36,17 @@ CONTROL_FOLDS = 5
 
 def cut_for_model(cohort: Cohort, model: TrainedModel, sliding: bool | str = False) -> Samples:
     """Windows as the model was trained on: for each event or, if `sliding` or there are none, from every frame."""
-    lacking = [run for run in cohort.runs if not any(event.wanted for event in run.events)]
+    lacking = [index for index, run in enumerate(cohort.runs) if not any(event.wanted for event in run.events)]
     timing = model.recipe["timing"]
     if sliding is True or (sliding == "auto" and len(lacking) == len(cohort.runs)):
         samples = sliding_windows(cohort, classes=model.classes, n_frames=model.recipe["n_frames"], timing=timing)
-        samples.timing = timing | {"sliding": True}
     else:
         samples = cut_windows(cohort, classes=model.classes, confounds=model.strategy.confounds, **timing)
-        for run in lacking:
-            samples.left_out.add("run", "no events (set `sliding` to predict it)", run.subject)
+        samples.reasons |= dict.fromkeys(lacking, "no events (`--sliding true` predicts it)")
     if cohort.runs and not samples.items:
-        raise InputError(f"{cohort.root}: no window to predict. Left out: {'; '.join(samples.left_out.lines())}.")
+        raise InputError(
+            f"{cohort.root}: no window to predict. Left out: {'; '.join(Ledger.of(cohort, samples).left_out.lines())}."
+        )
     return samples
 
 
@@ -93,7 +93,7 @@ def _report_predictions(wiring: Wiring, folder: Path, probabilities: np.ndarray)
         data_sections.data_section(samples, store, brains.Backdrop(store), unit),
     ]
     write_report(folder, "Predictions by BAnD", simulated, report)
-    outputs.finish(folder, {"n_predicted": len(cases), "simulated": simulated}, summary)
+    outputs.finish(folder, {"n_predicted": len(cases), "simulated": simulated}, summary, samples=samples)
 
 
 def _over_time(samples: Samples, probabilities: np.ndarray) -> list[Block]:
@@ -112,10 +112,7 @@ def _over_time(samples: Samples, probabilities: np.ndarray) -> list[Block]:
 def evaluate(wiring: Wiring) -> Path:
     wiring = with_new_data(wiring)
     model, store, (samples, warnings) = wiring["model"], wiring["store"], unseen_samples(wiring)
-    for sample in samples.items:
-        if sample.label < 0:
-            samples.left_out.add("event", "not one of the model's classes", sample.event.label)
-    samples = replace(samples, items=[sample for sample in samples.items if sample.label >= 0])
+    samples = samples.without(lambda sample: "not one of the model's classes" if sample.label < 0 else None)
     if not samples.items:
         raise InputError(
             f"{samples.cohort.root}: no event has one of the model's classes ({', '.join(model.classes)})."
@@ -137,7 +134,7 @@ def evaluate(wiring: Wiring) -> Path:
                 data_sections.data_section(samples, store, brains.Backdrop(store), "event"),
             ]
             write_report(folder, "Evaluation of a trained BAnD", simulated, report)
-            outputs.finish(folder, metrics, sections.headline(metrics, groups.kind), warnings)
+            outputs.finish(folder, metrics, sections.headline(metrics, groups.kind), warnings, samples)
     return outputs.announce(folder)
 
 

@@ -17,7 +17,7 @@ from monai.utils import ensure_tuple
 
 from monai_fmri.errors import exit_on_user_error
 from monai_fmri.experiments.processes import process_group
-from monai_fmri.experiments.settings import SETTINGS, checked, refuse_unknown
+from monai_fmri.experiments.settings import LITERAL, SETTINGS, Verbatim, checked, refuse_unknown
 from monai_fmri.experiments.wiring import Wiring, is_wired
 
 
@@ -50,12 +50,14 @@ def check_settings() -> None:
             overrides = {name: value for name, value in given.items() if name not in own}
             config.update(_given_settings(frame.f_locals["config_file"], overrides))
         for name in SETTINGS.keys() & config.keys():
-            if not is_wired(config[name]):
+            if name in LITERAL or not is_wired(config[name]):
                 config[name] = checked(name, config[name])
     if config.get("bundle_root") == ".":
         folder = workflow.config_root_path
         config["bundle_root"] = str(folder.parent if folder.name == "configs" else folder)
     workflow.as_given = {name: deepcopy(config[name]) for name in SETTINGS.keys() & config.keys()}  # type: ignore[attr-defined]
+    for name in LITERAL.keys() & config.keys():
+        config[name] = Verbatim(config[name]) if re.search("[%#$@]", str(config[name])) else config[name]
     workflow.parser.parse(reset=True)
 
 
@@ -77,7 +79,8 @@ def run(job: Callable[[Wiring], Path]) -> Path:
     workflow = running_workflow()
     config = dict(workflow.parser.get())
     for name, given in getattr(workflow, "as_given", {}).items():
-        if str(given).replace("#", "::") == str(config[name]):  # Each parse rewrites a #, even in a path.
+        # Each parse rewrites a #, even in a path.
+        if isinstance(config[name], Verbatim) or str(given).replace("#", "::") == str(config[name]):
             config[name] = given
     with exit_on_user_error():
         wiring = Wiring(config, workflow.config_root_path)

@@ -78,7 +78,10 @@ class TrainedModel:
 
     def event_rules(self, labelled: bool, label_column: str | None = None, event_filter: Any = None) -> EventRules:
         """The training run's rules. Its filter applies to evaluation, but not to scans that are only predicted."""
-        rules = self.recipe["events"] | {"labelled": labelled}
+        rules = self.recipe["events"] | {
+            "labelled": labelled,
+            "spellings": self.recipe["timing"].get("trial_types", self.classes),
+        }
         rules["label_column"] = label_column or rules["label_column"]
         rules["event_filter"] = event_filter or (rules["event_filter"] if labelled else None)
         return EventRules(**rules)

@@ -16,7 +16,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from monai_fmri import __version__
-from monai_fmri.cohorts.records import LeftOut
+from monai_fmri.cohorts.ledger import Ledger
 from monai_fmri.cohorts.samples import Samples
 from monai_fmri.data import team
 from monai_fmri.data.store import Store
@@ -81,23 +81,22 @@ def is_finished(folder: Path) -> bool:
     return team.by_lead((folder / FINISHED).exists)
 
 
-def finish(folder: Path, metrics: dict[str, Any], summary: str, warnings: Sequence[str] = ()) -> None:
+def finish(
+    folder: Path, metrics: dict[str, Any], summary: str, warnings: Sequence[str] = (), samples: Samples | None = None
+) -> None:
     """Write metrics.json, which comes last and so marks the result as whole."""
     for pattern in ("", "maps/", "tables/", "fits/*/"):
         for abandoned in folder.glob(f"{pattern}.*.{'[0-9a-f]' * 8}{UNFINISHED}"):
             abandoned.unlink()
     said = {"summary": summary, "warnings": list(warnings)}
+    if samples is not None:
+        metrics = metrics | {"ledger": Ledger.of(samples.cohort, samples).to_dict()}
     write_json(own(folder, FINISHED), {"format_version": FORMAT_VERSION, **metrics, **said})
 
 
-def log_data(samples: Samples, store: Store, unit: str, *ledgers: LeftOut) -> None:
-    cohort = samples.cohort
-    log.info("%d subject(s), %d run(s), %d %ss.", len(cohort.subjects), len(cohort.runs), len(samples.items), unit)
-    left_out = [
-        f"Left out {line}." for ledger in (cohort.left_out, samples.left_out, *ledgers) for line in ledger.lines()
-    ]
-    for line in (*cohort.notes, *samples.notes, *store.notes, *left_out):
-        log.info("%s", line)
+def log_data(samples: Samples, store: Store | None = None) -> None:
+    notes = [*samples.cohort.notes, *samples.notes, *(store.notes if store else ())]
+    log.info("%s", "\n".join([*Ledger.of(samples.cohort, samples).lines(), *notes]))
 
 
 def announce(folder: Path) -> Path:

@@ -1,7 +1,6 @@
 """Train and cross-validate a prognosis model, with its controls and permutation tests."""
 
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +45,8 @@ Test = tuple[dict[str, Any], np.ndarray]
 
 
 def with_outcomes(trials: Samples, outcomes: Outcomes) -> Samples:
-    return replace(trials, items=[trial for trial in trials.items if trial.subject in outcomes.of])
+    reasons = {subject: reason for _, reason, subject in outcomes.left_out}
+    return trials.without(lambda trial: reasons.get(trial.subject))
 
 
 def read_sites(samples: Samples, site: str | None) -> dict[str, str]:
@@ -121,7 +121,7 @@ def train(wiring: Wiring) -> Path:
     data = (outputs.samples_digest(samples), store.identity, atlas and atlas.identity)
     with outputs.claimed(wiring, *data, *facts) as (wiring, folder):
         if not outputs.is_finished(folder):
-            outputs.log_data(samples, store, "trial", wiring["outcomes"].left_out)
+            outputs.log_data(samples, store)
             wiring = wiring.keeping("responses")
             jobs = {split.name: {"split": split} for split in splits}
             for number, labels in enumerate(_label_sets(wiring, wiring["pipeline_permutations"])[1:], 1):
@@ -172,7 +172,7 @@ def _permutation_tests(wiring: Wiring, results: dict[str, Result]) -> list[Test]
 
 
 def motion_table(samples: Samples, outcomes: Outcomes) -> Table:
-    dropped = samples.left_out.by_reason().get(("trial", MOTION_REASON), Counter())
+    dropped = samples.left_out.by_reason().get(("event", MOTION_REASON), Counter())
     kept, rows = Counter(trial.subject for trial in samples.items), []
     for label, name in enumerate(outcomes.classes):
         subjects = [subject for subject, outcome in outcomes.of.items() if outcome == label]
@@ -218,7 +218,7 @@ def _conclude(wiring: Wiring, results: dict[str, Result]) -> None:
     write_table(own(folder, "predictions.tsv"), predictions.rows(), cohort.simulated)
     Provenance.of(cohort, store, groups, splits).write(folder, cohort.simulated)
     backdrop = brains.Backdrop(store)
-    data = data_sections.data_section(samples, store, backdrop, "trial", outcomes.left_out)
+    data = data_sections.data_section(samples, store, backdrop, "trial")
     data.blocks.append(motion_table(samples, outcomes))
     design = Design(
         paths=wiring["paths"],
@@ -238,10 +238,10 @@ def _conclude(wiring: Wiring, results: dict[str, Result]) -> None:
         sections.controls_section(metrics),
         _maps_section(wiring, predictions, backdrop),
         paper_tables_section(folder, tables, predictions, samples),
-        methods_section(metrics, samples, store, outcomes.left_out, target, design),
+        methods_section(metrics, samples, store, target, design),
         fitting_section({split.name: results[split.name] for split in splits}),
         data,
         data_sections.splits_section(splits, groups.kind, design.paths != "linear"),
     ]
     write_report(folder, f"Predicting {target} from task fMRI", cohort.simulated, report)
-    outputs.finish(folder, metrics, sections.summary(metrics, target), warnings)
+    outputs.finish(folder, metrics, sections.summary(metrics, target), warnings, samples)

@@ -33,8 +33,6 @@ from monai_fmri.written import own
 
 def cut_for_model(cohort: Cohort, model: TrainedModel) -> Samples:
     trials = cut_trials(cohort, keep_absent_types=True, confounds=model.strategy.confounds, **model.recipe["timing"])
-    for subject in sorted(set(cohort.subjects) - set(by_subject(trials.items))):
-        trials.left_out.add("subject", "no usable trial", subject)
     if cohort.runs and not trials.items:
         raise InputError(f"{cohort.root}: no usable trial. Left out: {'; '.join(trials.left_out.lines())}.")
     return trials
@@ -85,7 +83,7 @@ def _report_predictions(wiring: Wiring, folder: Path, probabilities: np.ndarray)
     ]
     report = [Section("Result", blocks), data_sections.data_section(trials, store, brains.Backdrop(store), "trial")]
     write_report(folder, f"Predictions of {model.recipe['target']}", simulated, report)
-    outputs.finish(folder, {"n_predicted": len(predicted), "simulated": simulated}, summary)
+    outputs.finish(folder, {"n_predicted": len(predicted), "simulated": simulated}, summary, samples=trials)
 
 
 def evaluate(wiring: Wiring) -> Path:
@@ -143,7 +141,7 @@ def _report_scores(
     metrics = tested_metrics(wiring, predictions, tests, model.network.paths, simulated)
     warnings = warnings + sections.control_warnings(metrics) + groups.warnings
     write_table(own(folder, "predictions.tsv"), predictions.rows(), simulated)
-    data = data_sections.data_section(trials, store, brains.Backdrop(store), "trial", outcomes.left_out)
+    data = data_sections.data_section(trials, store, brains.Backdrop(store), "trial")
     data.blocks.append(motion_table(trials, outcomes))
     report = [
         sections.result_section(metrics, predictions, target, warnings),
@@ -152,4 +150,4 @@ def _report_scores(
         data,
     ]
     write_report(folder, f"Evaluation of a trained model of {target}", simulated, report)
-    outputs.finish(folder, metrics, sections.summary(metrics, target), warnings)
+    outputs.finish(folder, metrics, sections.summary(metrics, target), warnings, trials)

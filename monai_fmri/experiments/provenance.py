@@ -51,6 +51,7 @@ class Overlap:
         signed = [(member, signature) for member, own in study.signatures.items() for signature in own]
         for index, position in matches([scan.signature for scan in store.scans], [text for _, text in signed]):
             found.setdefault(index, signed[position][0])
+        self.recognised = set(found)
         # Ids recur across studies, so they count only within one.
         if same_subjects == "auto":
             named_apart = study.name and cohort.name and study.name != cohort.name

@@ -1,6 +1,7 @@
 """What each setting may hold. MONAI accepts any flag with any value, so mistakes are caught here."""
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import PurePath
 from typing import Any
@@ -9,6 +10,13 @@ from monai_fmri.cohorts.events import as_texts
 from monai_fmri.errors import InputError
 
 Check = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Verbatim:
+    """A value that MONAI's parser does not look into."""
+
+    value: Any
 
 
 class Expected(Exception):
@@ -81,7 +89,9 @@ count, positive, weight = number(1, whole=True), number(0, above=True), number(0
 PATHS = "dataset_dir data_list raw_dir participants output_dir cache_dir model_dir mask atlas atlas_labels"
 # These hold users' own words, which are never read as MONAI references or expressions.
 LITERAL: dict[str, Check] = {
-    **dict.fromkeys(("task", "session", "covariates", "phase_encoding", "cue_and_probe", "trust"), optional(texts)),
+    **dict.fromkeys(
+        ("task", "session", "covariates", "phase_encoding", "cue_and_probe", "trust", "exclude"), optional(texts)
+    ),
     **dict.fromkeys(("space", "group", "target", "site"), optional(text)),
     **dict.fromkeys(("select", "event_filter"), optional(mapping)),
     "positive": lambda value: None if value is None else text(value),
@@ -125,6 +135,7 @@ SETTINGS: dict[str, Check] = {
 
 
 def checked(name: str, value: Any, check: Check | None = None) -> Any:
+    value = value.value if isinstance(value, Verbatim) else value
     try:
         return (check or SETTINGS[name])(value)
     except Expected as expected:

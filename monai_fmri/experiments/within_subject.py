@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from monai_fmri.cohorts.records import LeftOut
+from monai_fmri.cohorts.ledger import Ledger
+from monai_fmri.cohorts.samples import Samples, by_run, by_subject
 from monai_fmri.cohorts.tables import join_tables
 from monai_fmri.data import team
 from monai_fmri.errors import InputError
@@ -25,51 +26,51 @@ def train(wiring: Wiring, cross_validate: Callable[[Wiring], Path]) -> Path:
     if wiring["group"] not in (None, "run"):
         raise InputError("`within_subject` splits by run, so `group` does not apply. Remove it.")
     wiring = wiring.keeping("cohort")
-    cohort, samples, left_out, children = wiring["cohort"], wiring["samples"], LeftOut(), {}
-    # What was decided for the cohort serves every subject.
-    cut_alike = {f"samples::{name}": samples.timing[name] for name in ("blocks", "event_duration", "short_duration")}
-    cut_alike |= {"window": samples.timing["window"]} | ({} if samples.timing["blocks"] else {"merge_gap": None})
-    for subject in cohort.subjects:
-        items = [sample for sample in samples.items if sample.subject == subject]
-        runs = [cohort.runs[index] for index in sorted({sample.run for sample in items})]
+    samples, reasons, children = wiring["samples"], {}, {}
+    for subject, items in by_subject(samples.items).items():
+        runs = sorted(by_run(items))
         folds = wiring["folds"] or min(len(runs), MOST_FOLDS)
         if len(runs) < max(FEWEST_RUNS, folds) or len(runs) + (-len(runs) // folds) < 2:
-            left_out.add("subject", "too few runs to split", subject)
-        elif len({sample.label for sample in items}) < len(samples.classes):
-            left_out.add("subject", "lacks a class", subject)
+            reasons[subject] = "too few runs to split"
+        elif len({sample.label for sample in items}) < 2:
+            reasons[subject] = "the subject has only one class"
         else:
-            changes = {"folds": folds, "overwrite": False, **cut_alike}
-            children[subject] = changes, cohort.with_runs(runs)
+            part = samples.of_runs(runs)
+            children[subject] = wiring.derive(
+                {"folds": folds, "overwrite": False}, cohort=part.cohort, samples=part
+            ).keeping("store")
+    samples = samples.without(lambda sample: reasons.get(sample.subject))
     if not children:
         raise InputError(
-            f"{cohort.root}: too few groups to split. `within_subject` needs subjects with every class and at least "
-            f"{max(FEWEST_RUNS, wiring['folds'] or 0)} runs. Left out: {'; '.join(left_out.lines())}."
+            f"{samples.cohort.root}: too few groups to split. `within_subject` needs subjects with two classes and at "
+            f"least {max(FEWEST_RUNS, wiring['folds'] or 0)} runs. Left out: {'; '.join(samples.left_out.lines())}."
         )
-    stores = {subject: wiring.derive(changes, cohort=part)["store"] for subject, (changes, part) in children.items()}
-    identities = [store.identity for store in stores.values()]
+    identities = [child["store"].identity for child in children.values()]
     with outputs.claimed(wiring, outputs.samples_digest(samples), identities) as (wiring, folder):
         if outputs.is_finished(folder):
             return folder
+        outputs.log_data(samples)
         homes = {}
-        for subject, (changes, part) in children.items():
+        for subject, child in children.items():
             outputs.log.info("Subject %s", subject)
             name = re.sub(r"[^\w-]", lambda sign: f"%{ord(sign[0]):x}", subject)
             homes[subject] = outputs.child_folder(folder, f"subjects/{name}")
-            cross_validate(wiring.derive(changes, cohort=part, store=stores[subject], output_dir=homes[subject]))
+            cross_validate(child.derive(output_dir=homes[subject]))
         if team.is_lead() and all((home / outputs.FINISHED).exists() for home in homes.values()):
             with outputs.locked(folder):
-                _conclude(folder, homes, cohort.simulated, cohort.left_out, samples.left_out, left_out)
+                _conclude(folder, homes, samples)
     return folder
 
 
-def _conclude(folder: Path, homes: dict[str, Path], simulated: bool, *ledgers: LeftOut) -> None:
+def _conclude(folder: Path, homes: dict[str, Path], samples: Samples) -> None:
+    simulated, ledger = samples.cohort.simulated, Ledger.of(samples.cohort, samples)
     each = {subject: read_json(home / outputs.FINISHED) for subject, home in homes.items()}
     metrics = group_metrics(each) | {"simulated": simulated}
     join_tables(own(folder, "predictions.tsv"), [home / "predictions.tsv" for home in homes.values()])
     splits = {subject: read_json(home / "splits.json")["splits"] for subject, home in homes.items()}
     write_json(own(folder, "splits.json"), {"format_version": FORMAT_VERSION, "group": "run", "subjects": splits})
     write_report(
-        folder, "Decoding within subjects", simulated, overviews.within_subject_sections(metrics, each, *ledgers)
+        folder, "Decoding within subjects", simulated, overviews.within_subject_sections(metrics, each, ledger)
     )
     summary, warnings = overviews.within_subject_headline(metrics), overviews.within_subject_warnings(metrics, each)
-    outputs.finish(folder, metrics, summary, warnings)
+    outputs.finish(folder, metrics, summary, warnings, samples)

@@ -1,6 +1,7 @@
 """Maps as files, and their peaks with region names."""
 
 import re
+import unicodedata
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,7 +62,9 @@ class MapWriter:
         self, kind: str, name: str, frames: np.ndarray, shown: int = 0, frame_interval: float | None = None
     ) -> None:
         """`frames` is `(frames, X, Y, Z)`; the one `shown` goes to the report and the table of peaks."""
-        stem = f"{kind}_{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:60]}"
+        # Letters, digits and marks of any script are safe in a file's name; 150 bytes leave room for the rest.
+        safe = "".join(sign if unicodedata.category(sign)[0] in "LNM" or sign == "-" else "_" for sign in name)
+        stem = f"{kind}_{safe[:60].encode()[:150].decode(errors='ignore')}"
         taken = {other.file.casefold() for other in self.maps}
         file = f"maps/{stem}.nii.gz"
         file = f"maps/{stem}_{len(taken)}.nii.gz" if file.casefold() in taken else file

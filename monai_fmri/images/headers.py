@@ -21,7 +21,10 @@ MAX_FRAMES = 50_000
 MAX_VALUES = 2**33
 REPETITION_TIME_RANGE = (0.02, 30.0)
 SIMULATED = "simulated by monai_fmri"
-SECONDS_PER_UNIT = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
+# By the bits of NIfTI's `xyzt_units`; some tools leave the two spare ones set.
+SPACE_BITS, MILLIMETRES_PER_UNIT = 0x07, {1: 1e3, 2: 1.0, 3: 1e-3}
+TIME_BITS, SECONDS_PER_UNIT = 0x38, {8: 1.0, 16: 1e-3, 24: 1e-6}
+VOXEL_SIZE_RANGE = (0.02, 100.0)
 SPACE_OF_CODE = {1: "scanner", 3: "template", 4: "template", 5: "template"}
 
 
@@ -57,7 +60,7 @@ def open_image(path: Path) -> Any:
             f"{path}: the header claims shape {shape}, past the limit of {MAX_VOXELS:,} voxels, {MAX_FRAMES:,} frames "
             f"and {MAX_VALUES:,} values. Check that the file is sound."
         )
-    if not np.isfinite(image.affine).all() or abs(np.linalg.det(image.affine)) < 1e-9:
+    if not np.isfinite(image.affine).all() or abs(np.linalg.det(grid_of(image).affine)) < 1e-9:
         raise InputError(f"{path}: the header's affine is not invertible. Repair its sform or qform.")
     stored = data_file(image)
     check_present(stored)
@@ -76,7 +79,14 @@ def frame_count(image: Any) -> int:
 
 
 def grid_of(image: Any) -> Grid:
-    return Grid(tuple(int(side) for side in image.shape[:3]), image.affine)
+    """In millimetres. A unit that would give voxels no brain has is a mistake for millimetres."""
+    grid = Grid(tuple(int(side) for side in image.shape[:3]), image.affine)
+    if not isinstance(image.header, nib.Nifti1Header):
+        return grid
+    scale = MILLIMETRES_PER_UNIT.get(int(image.header["xyzt_units"]) & SPACE_BITS, 1.0)
+    if not VOXEL_SIZE_RANGE[0] <= scale * grid.voxel_size.min() <= VOXEL_SIZE_RANGE[1]:
+        return grid
+    return Grid(grid.shape, np.diag([scale, scale, scale, 1]) @ grid.affine)
 
 
 def numeric_order(paths: Sequence[Path]) -> list[Path]:
@@ -92,7 +102,9 @@ def read_header(files: Sequence[Path]) -> Header:
             image = open_image(path)
             if frame_count(image) > 1:
                 raise InputError(f"{path}: a series of files must hold 3D frames, but this one is 4D.")
-            if not only_reorients(grid_of(image), grid) or not np.allclose(image.affine, grid.affine, atol=1e-3):
+            if not only_reorients(grid_of(image), grid) or not np.allclose(
+                grid_of(image).affine, grid.affine, atol=1e-3
+            ):
                 raise InputError(f"{path}: not on the grid of {files[0].name}. Use the resliced frames.")
         n_frames = len(files)
     if n_frames < 2:
@@ -101,7 +113,7 @@ def read_header(files: Sequence[Path]) -> Header:
     repetition_time, space = None, "unknown"
     if isinstance(header, nib.Nifti1Header):
         space = SPACE_OF_CODE.get(int(header["sform_code"]) or int(header["qform_code"]), "unknown")
-        unit = SECONDS_PER_UNIT.get(header.get_xyzt_units()[1])
+        unit = SECONDS_PER_UNIT.get(int(header["xyzt_units"]) & TIME_BITS)
         if unit and len(files) == 1 and header["pixdim"][4] > 0:
             repetition_time = round(float(header["pixdim"][4]) * unit, 6)
     simulated = header["descrip"].item().startswith(SIMULATED.encode())

@@ -11,7 +11,7 @@ from nibabel.openers import ImageOpener
 
 from monai_fmri.errors import InputError
 from monai_fmri.files import write_bytes
-from monai_fmri.images.grids import Grid, resample_mask
+from monai_fmri.images.grids import Grid
 from monai_fmri.images.headers import SIMULATED, Header, data_file, frame_count, grid_of, open_image
 
 CHUNK_BYTES = 2**22
@@ -57,22 +57,6 @@ def read_volume(path: Path) -> tuple[np.ndarray, Grid]:
     grid = grid_of(image)
     [chunk] = _chunks(image)
     return np.nan_to_num(as_volumes(chunk, grid)[0].astype(np.float32)), grid
-
-
-def read_mask(path: Path) -> tuple[np.ndarray, Grid]:
-    """Voxels above zero; for a probability map, those above one half."""
-    volume, grid = read_volume(path)
-    mask = volume > (0.5 if 0.5 < volume.max() < 1.01 else 0)
-    if not mask.any():
-        raise InputError(f"{path}: the mask is empty.")
-    return mask, grid
-
-
-def read_mask_on(path: Path, target: Grid) -> np.ndarray:
-    mask = resample_mask(*read_mask(path), target)
-    if not mask.any():
-        raise InputError(f"{path}: the mask covers no voxel of the scans. Check that both are in one space.")
-    return mask
 
 
 def write_image(

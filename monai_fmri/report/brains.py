@@ -10,6 +10,7 @@ from nibabel import affines
 
 from monai_fmri.data.store import Store
 from monai_fmri.explain.regions import BrainMap
+from monai_fmri.images.grids import Grid
 from monai_fmri.report.canvas import picture
 from monai_fmri.report.page import Block, Table, Text
 
@@ -19,7 +20,11 @@ MOST_DRAWN = 12
 
 class Backdrop:
     def __init__(self, store: Store) -> None:
-        self.layout = store.layout
+        self.layout = layout = store.layout
+        # Resampling an oblique grid to the world's axes would stripe it, so it is drawn along its own.
+        sizes, middle = layout.grid.voxel_size, (np.array(layout.grid.shape) - 1) / 2
+        corner = affines.apply_affine(layout.grid.affine, middle) - sizes * middle
+        self.grid = Grid(layout.grid.shape, affines.from_matvec(np.diag(sizes), corner))
         step = -(-len(store.runs) // MOST_AVERAGED)
         self.mean = store.mean_image(range(0, len(store.runs), step))
 
@@ -27,12 +32,12 @@ class Backdrop:
         """From a volume of the whole grid or of the box. A margin keeps nilearn from cutting the brain's edge."""
         whole = np.zeros(self.layout.grid.shape, np.float32)
         whole[... if volume.shape == whole.shape else self.layout.box] = volume
-        return nib.Nifti1Image(np.pad(whole, 1), self.layout.grid.affine @ affines.from_matvec(np.eye(3), [-1] * 3))
+        return nib.Nifti1Image(np.pad(whole, 1), self.grid.affine @ affines.from_matvec(np.eye(3), [-1] * 3))
 
     def view(self, voxel: Any, figure: Figure) -> dict[str, Any]:
         """Cuts through a voxel of the box; a slab too thin for three views is shown face on."""
         figure.set_size_inches(6, 2.3)
-        position = affines.apply_affine(self.layout.grid.cropped(self.layout.box).affine, voxel).tolist()
+        position = affines.apply_affine(self.grid.cropped(self.layout.box).affine, voxel).tolist()
         thinnest = int(np.argmin(self.layout.grid.shape))
         cuts = {"display_mode": "ortho", "cut_coords": position}
         if self.layout.grid.shape[thinnest] < 4:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from monai_fmri.cohorts.records import LeftOut
+from monai_fmri.cohorts.ledger import UNITS, Ledger
 from monai_fmri.cohorts.samples import Samples
 from monai_fmri.cohorts.splits import PARTS, Split
 from monai_fmri.data.store import Store
@@ -21,20 +21,27 @@ def _counted(counts: Counter[str]) -> str:
     return _listed([f"{name} ({count})" for name, count in counts.items() if name])
 
 
-def left_out_table(*ledgers: LeftOut) -> Block:
-    total = LeftOut()
-    for ledger in ledgers:
-        total.update(ledger)
-    rows = [[f"{counts.total()} {unit}(s)", why, _counted(counts)] for (unit, why), counts in total.by_reason().items()]
-    return Table(["Left out", "Why", "By class or subject"], rows) if rows else Text("Nothing was left out.")
+def ledger_blocks(ledger: Ledger) -> list[Block]:
+    totals = [
+        [f"{unit.capitalize()}s", ledger.found[unit], ledger.used[unit], ledger.found[unit] - ledger.used[unit]]
+        for unit in UNITS
+    ]
+    reasons = [
+        [f"{counts.total()} {unit}(s)", why, _counted(counts)]
+        for (unit, why), counts in ledger.left_out.by_reason().items()
+    ]
+    blocks: list[Block] = [Table(["", "Found", "Used", "Left out"], totals)]
+    if losses := ledger.large_losses():
+        blocks.insert(0, Text(f"{' and '.join(losses)} are left out.", "warning"))
+    return [*blocks, Table(["Left out", "Why", "By class or subject"], reasons)] if reasons else blocks
 
 
-def data_section(samples: Samples, store: Store, backdrop: brains.Backdrop, unit: str, *ledgers: LeftOut) -> Section:
-    cohort = samples.cohort
+def data_section(samples: Samples, store: Store, backdrop: brains.Backdrop, unit: str) -> Section:
+    cohort, ledger = samples.cohort, Ledger.of(samples.cohort, samples)
     times = ", ".join(f"{seconds:g}" for seconds in sorted({run.repetition_time for run in cohort.runs}))
     summary = (
-        f"{len(cohort.subjects)} subject(s), {len(cohort.runs)} run(s) and {len(samples.items)} {unit}s. Repetition "
-        f"time: {times} s. {store.strategy.describe()}"
+        f"{ledger.used['subject']} subject(s), {ledger.used['run']} run(s) and {len(samples.items)} {unit}s. "
+        f"Repetition time: {times} s. {store.strategy.describe()}"
     )
     pictures = [brains.mask_outline(backdrop)]
     moved = [run.mean_displacement for run in cohort.runs if run.mean_displacement is not None]
@@ -49,13 +56,8 @@ def data_section(samples: Samples, store: Store, backdrop: brains.Backdrop, unit
     ]
     blocks: list[Block] = [Text(" ".join([summary, *notes])), pictures]
     if any((counts := samples.counts()).values()):
-        lost = Counter[str]()
-        for (what, _, name), count in (cohort.left_out + samples.left_out).items():
-            lost[name] += count * (what in ("event", "trial"))
-        if unit == "trial":  # Those dropped for motion are counted by subject, not by type.
-            lost = Counter(str(event.label) for run in cohort.runs for event in run.events) - Counter(counts)
-        blocks.append(Table(["Class", "Used", "Left out"], [[name, n, lost[name]] for name, n in counts.items()]))
-    return Section("Data", [*blocks, left_out_table(cohort.left_out, samples.left_out, *ledgers)])
+        blocks.append(Table(["Class", "Cases"], list(counts.items())))
+    return Section("Data", [*blocks, *ledger_blocks(ledger)])
 
 
 def splits_section(splits: Sequence[Split], kind: str, has_network: bool) -> Section:

@@ -45,14 +45,21 @@ MAPS = {
 }
 
 
+def _is_even(metrics: dict[str, Any]) -> bool:
+    return metrics["chance"] - metrics["balanced_chance"] < 0.005
+
+
 def _finding(metrics: dict[str, Any], name: str) -> str:
     score = metrics["baselines"].get(name)
-    return CONFOUNDERS[name][0] + (f" ({score['accuracy']:.2f})" if score else "")
+    if score is None:
+        return CONFOUNDERS[name][0]
+    shown = f"{score['accuracy']:.2f}" if _is_even(metrics) else f"balanced accuracy {score['balanced_accuracy']:.2f}"
+    return f"{CONFOUNDERS[name][0]} ({shown})"
 
 
 def beside_guessing(metrics: dict[str, Any], tested: str) -> str:
     """The score and what guessing gets on the same measure, with every control that succeeds in that sentence."""
-    (low, high), is_even = metrics["accuracy_ci"], metrics["chance"] - metrics["balanced_chance"] < 0.005
+    (low, high), is_even = metrics["accuracy_ci"], _is_even(metrics)
     guess = "chance" if is_even else "always answering the commonest class gets"
     text = f"{metrics['accuracy']:.3f} (95% interval {low:.2f} to {high:.2f}; {guess} {metrics['chance']:.3f}) {tested}"
     findings = " and ".join(_finding(metrics, name) for name in metrics["confounded_by"])

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from monai_fmri import __version__
+from monai_fmri.cohorts.ledger import Ledger
 from monai_fmri.cohorts.records import LeftOut
 from monai_fmri.cohorts.samples import Samples, by_subject
 from monai_fmri.cohorts.trials import MOTION_REASON
@@ -51,10 +52,12 @@ def permutation_method(n_sites: int, refitted: bool) -> str:
     return f"Outcomes were shuffled among {among}, and {then}."
 
 
-def _subjects(metrics: dict[str, Any], trials: Samples, left_out: LeftOut, target: str, design: Design) -> list[str]:
+def _subjects(metrics: dict[str, Any], trials: Samples, target: str, design: Design) -> list[str]:
     kind = "simulated subjects" if metrics["simulated"] else "subjects"
     sites = f" from {design.n_sites} sites" if design.n_sites > 1 else ""
-    whole = {key: count for key, count in (trials.cohort.left_out + left_out).items() if key[0] in ("subject", "run")}
+    whole = {
+        key: count for key, count in Ledger.of(trials.cohort, trials).left_out.items() if key[0] in ("subject", "run")
+    }
     excluded = "; ".join(LeftOut(whole).lines())
     return [
         f"We developed and internally validated a model to predict {target} from task fMRI in {metrics['n_test']} "
@@ -137,11 +140,9 @@ def _evaluation(metrics: dict[str, Any], design: Design) -> list[str]:
     return sentences
 
 
-def methods_section(
-    metrics: dict[str, Any], trials: Samples, store: Store, left_out: LeftOut, target: str, design: Design
-) -> Section:
+def methods_section(metrics: dict[str, Any], trials: Samples, store: Store, target: str, design: Design) -> Section:
     sentences = [
-        *_subjects(metrics, trials, left_out, target, design),
+        *_subjects(metrics, trials, target, design),
         *_predictors(trials, store, design),
         *_model(design),
         "It outputs a probability, classified at 0.5; classes were not rebalanced.",

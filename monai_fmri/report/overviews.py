@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from monai_fmri.cohorts.records import LeftOut
+from monai_fmri.cohorts.ledger import Ledger
 from monai_fmri.evaluation.associations import ALARM_LEVEL
 from monai_fmri.report import charts
-from monai_fmri.report.data_sections import left_out_table
+from monai_fmri.report.data_sections import ledger_blocks
 from monai_fmri.report.decoding import CONFOUNDERS, beside_guessing, control_warnings, rival_scores
 from monai_fmri.report.page import Block, Section, Table, Text, interval
 
@@ -35,7 +35,7 @@ def within_subject_warnings(metrics: dict[str, Any], each: dict[str, Any]) -> li
     return [*warnings, *dict.fromkeys(others)]
 
 
-def within_subject_sections(metrics: dict[str, Any], each: dict[str, Any], *ledgers: LeftOut) -> list[Section]:
+def within_subject_sections(metrics: dict[str, Any], each: dict[str, Any], ledger: Ledger) -> list[Section]:
     points = {title: (score["accuracy"], score["accuracy_ci"]) for title, score in rival_scores(metrics).items()}
     rows = [[subject, interval(one["accuracy"], one["accuracy_ci"]), one["n_test"]] for subject, one in each.items()]
     method = (
@@ -49,7 +49,7 @@ def within_subject_sections(metrics: dict[str, Any], each: dict[str, Any], *ledg
         charts.scores(points, "Accuracy", metrics["chance"], "Means, with 95% intervals over subjects."),
     ]
     subjects = Table(["Subject", "Accuracy (95% interval over runs)", "Events"], rows)
-    return [Section("Result", result), Section("Subjects", [subjects, left_out_table(*ledgers)])]
+    return [Section("Result", result), Section("Subjects", [subjects, *ledger_blocks(ledger)])]
 
 
 def comparison_summary(title: str, rows: list[dict[str, Any]], each: dict[str, Any]) -> str:

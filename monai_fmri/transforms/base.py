@@ -13,7 +13,7 @@ from monai.transforms import MapTransform
 
 from monai_fmri.errors import InputError
 from monai_fmri.images.grids import Grid, resample_mask
-from monai_fmri.images.voxels import read_mask
+from monai_fmri.images.masks import read_mask
 
 MaskSource = str | Path | NdarrayOrTensor
 

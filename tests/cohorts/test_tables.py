@@ -30,6 +30,10 @@ def events_of(study, text, **rules):
         CLEAN.replace("\t", ";").replace(".", ","),
         CLEAN.replace(".", ","),
         CLEAN.replace("face", '"face"'),
+        "My events, run 1\n\n" + CLEAN,
+        "Onset times;;\n" + CLEAN.replace("\t", ";"),
+        "sep=;\r\n" + CLEAN.replace("\t", ";").replace(".", ","),
+        CLEAN.replace("trial_type", "trial_type\tnote").replace("face", "face\tfine"),
         "extra\ttrial_type\tonset\tduration\nx\thouse\t24\t8\ny\tface\t4.5\t8.25\n",
     ],
 )
@@ -40,7 +44,7 @@ def test_events_as_people_save_them(study, text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("My events\n" + CLEAN, "no title above it"),
+        (CLEAN.replace("\thouse", ""), "line 3: the row ends before `trial_type`"),
         (CLEAN.replace("\t", ",").replace(".", ","), "line 2: 5 cells"),
         (CLEAN.replace("trial_type", "kind"), "no column `trial_type`.*label_column"),
         (CLEAN.replace("onset", "start"), "no column `onset`"),

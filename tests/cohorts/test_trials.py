@@ -51,7 +51,7 @@ def test_a_trial_with_a_moved_frame_is_dropped(one, given_as):
     save_table(
         images(one)[0].with_name("sub-01_task-x_run-1_desc-confounds_timeseries.tsv"), [*MOTION, "motion_flag"], moved
     )
-    assert trials_of(one, PAIRS, motion_threshold=0.9) == ([[5, 6, 7, 7, 8, 9]], {("trial", MOTION_REASON, "01"): 1})
+    assert trials_of(one, PAIRS, motion_threshold=0.9) == ([[5, 6, 7, 7, 8, 9]], {("event", MOTION_REASON, "01"): 1})
 
 
 def test_several_sessions_need_a_baseline(one):

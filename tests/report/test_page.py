@@ -12,7 +12,7 @@ from monai_fmri import api
 from monai_fmri.cli import main
 from tests.studies import call, write_study
 
-NAMES = ["1", "01", "NA", "None", "$x^$", "<b>", "顔", "=1+1"]
+NAMES = ["1", "01", "NA", "None", "$x^$", "<b>", "顔", "%x", "a#b", "@y", "=1+1"]
 MEASURE = """<script>addEventListener("load", () => {
   const {images, documentElement: page} = document.querySelector("iframe").contentDocument;
   const broken = [...images].filter(image => !image.naturalWidth).length;
@@ -33,8 +33,9 @@ def test_class_names_stay_text_everywhere(tmp_path, run):
     for name in NAMES:
         assert f">{html.escape(name)}<" in page and f">{html.escape(name)}<" in figures
     with (result.output_dir / "predictions.tsv").open() as stream:
-        assert {row["label"] for row in csv.DictReader(stream, delimiter="\t")} == {*NAMES[:-1], "'=1+1"}
-    assert len(list(result.output_dir.glob("maps/pattern_*"))) == 8
+        assert {row["label"] for row in csv.DictReader(stream, delimiter="\t")} == {*NAMES[:-2], "'@y", "'=1+1"}
+    assert set(result.predictions.label) == set(NAMES) and (result.output_dir / "maps/pattern_顔.nii.gz").exists()
+    assert len(list(result.output_dir.glob("maps/pattern_*"))) == len(NAMES)
     main(["export", str(result.output_dir), str(tmp_path / "entry")])
     assert set(
         api.run(

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from monai_fmri.cohorts.design import responses
-from monai_fmri.cohorts.events import read_three_columns
 from monai_fmri.cohorts.hcp import run_folders
 from monai_fmri.cohorts.simulation.brain import REGION_SIGMA, REGIONS, Brain, Subject, start_folder
+from monai_fmri.cohorts.timing_files import read_timing
 from monai_fmri.errors import InputError
 from monai_fmri.files import read_text, write_text
 
@@ -71,7 +71,7 @@ def simulate_hcp(
             n_frames, _, conditions = TASKS[task]
             times, courses = REPETITION_TIME * np.arange(n_frames), np.zeros((n_frames, len(conditions)))
             for column, condition in enumerate(conditions):
-                if condition in files and (blocks := read_three_columns(run_folder / "EVs" / f"{condition}.txt")):
+                if condition in files and (blocks := read_timing(run_folder / "EVs" / f"{condition}.txt")):
                     courses[:, column] = responses(times, *zip(*blocks, strict=True)).sum(axis=1)
             patterns = effect * np.stack([subject.pattern(regions[condition], spread) for condition in conditions])
             patterns[1:] += patterns[0] / 2
