@@ -159,7 +159,7 @@ def read_table(path: Path, expected: Sequence[str] = (), known: Collection[str] 
 
 
 def read_rows(path: Path) -> list[tuple[int, list[str]]]:
-    """The numbered lines of a headerless file of numbers, as FSL, SPM and AFNI write or a spreadsheet saves it again."""
+    """The numbered lines of a headerless file of numbers, as FSL, SPM, AFNI or a spreadsheet writes."""
     rows = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
         cells = re.sub('[;"]', " ", COMMENT.sub("", line)).split()
