@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
 from scipy import stats
 
 from monai_fmri.cohorts.records import Event, Run
@@ -15,10 +16,11 @@ from monai_fmri.cohorts.records import Event, Run
 # Two classes in blocks of six with no rest between them just reach this.
 TIMES_FEWER_CHANGES = 3
 LEVEL = 0.001
+FEWEST_TO_TELL = 4
 
 
 def _with_previous(events: Sequence[Event], gap: float) -> Iterator[tuple[Event, Event | None]]:
-    """Each wanted event, and the one before it unless more than `gap` seconds or another class lies between."""
+    """Each wanted event, and the one before it unless more than `gap` seconds lie between."""
     previous, end = None, 0.0
     for event in events:
         if event.wanted:
@@ -27,23 +29,33 @@ def _with_previous(events: Sequence[Event], gap: float) -> Iterator[tuple[Event,
             continues = is_close and previous is not None and previous.label == event.label
             end = max(end, event.onset + event.duration) if continues else event.onset + event.duration
             previous = event if event.label is not None else None
-        elif previous and event.label not in (None, previous.label):
-            previous = None
 
 
 def come_in_blocks(runs: Sequence[Run], gap: float, expected: bool = False) -> bool:
-    """Whether neighbouring events change class far less often than they would with shuffled labels.
+    """Whether neighbouring events change class far less often than they would with each run's labels shuffled.
 
     That must also be significant, unless blocks are `expected` because a model was trained on them.
     """
-    pairs = [(event, previous) for run in runs for event, previous in _with_previous(run.events, gap)]
-    changes = [event.label != previous.label for event, previous in pairs if previous]
-    if not changes:
+    by_run = [list(_with_previous(run.events, gap)) for run in runs]
+    mixed = [pairs for pairs in by_run if len({event.label for event, _ in pairs} - {None}) > 1]
+    # Where each run holds one class, labels were drawn for whole runs, and joining does not depend on them.
+    counted = [_changes(pairs) for pairs in mixed or [[pair for pairs in by_run for pair in pairs]]]
+    neighbours, changes, by_chance = np.array(counted).T
+    if not neighbours.sum():
         return False
+    looks_shuffled = (by_chance >= FEWEST_TO_TELL) & (changes > 2 / 3 * by_chance)
+    if neighbours[looks_shuffled].sum() > neighbours.sum() / 10:
+        return False
+    is_far_fewer = TIMES_FEWER_CHANGES * changes.sum() <= by_chance.sum() + 1e-9
+    p_value = stats.binom.cdf(changes.sum(), int(neighbours.sum()), by_chance.sum() / neighbours.sum())
+    return bool(is_far_fewer and (expected or p_value < LEVEL))
+
+
+def _changes(pairs: list[tuple[Event, Event | None]]) -> tuple[int, int, float]:
+    """How many neighbours there are, how many differ in class, and how many would by chance."""
+    differ = [event.label != previous.label for event, previous in pairs if previous]
     counts = Counter(event.label for event, _ in pairs if event.label is not None)
-    by_chance = 1 - sum((count / counts.total()) ** 2 for count in counts.values())
-    is_far_fewer = TIMES_FEWER_CHANGES * sum(changes) <= by_chance * len(changes) + 1e-9
-    return is_far_fewer and (expected or bool(stats.binom.cdf(sum(changes), len(changes), by_chance) < LEVEL))
+    return len(differ), sum(differ), len(differ) * (1 - sum((n / counts.total()) ** 2 for n in counts.values()))
 
 
 def merged_blocks(events: Sequence[Event], gap: float | None) -> list[Event]:

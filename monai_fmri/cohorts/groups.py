@@ -25,6 +25,8 @@ class Groups:
         several = len(subjects) > 1
         family = cohort.participants.family_column() if several else None
         self.kind = str(group or family or ("subject" if several else "run"))
+        # As against a site, say, whose members are no more alike than others.
+        self.are_people = self.is_default or (family is not None and cohort.participants.find(self.kind) == family)
         if self.kind == "run" and several:
             raise InputError(
                 "`group` run would put one subject on both sides of a split. Set `within_subject` to decode each "
@@ -48,7 +50,7 @@ class Groups:
         participants = samples.cohort.participants
         column = participants.column(self.kind)
         missing = [name for name in subjects if column.get(name) is None]
-        if missing and not (self.is_default or participants.find(self.kind) == participants.family_column()):
+        if missing and not self.are_people:
             raise InputError(
                 f"{participants.source}: no `{self.kind}` for subject(s) {', '.join(missing[:MOST_NAMED])}. Every "
                 "subject needs a group."

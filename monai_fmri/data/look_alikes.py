@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from itertools import combinations
 
 import numpy as np
 
@@ -22,18 +23,19 @@ VISIT = (
 
 def look_alikes(cohort: Cohort, store: Store) -> list[tuple[str, str, str]]:
     """Each pair of subjects, and the reason."""
-    pairs = dict.fromkeys(_by_name(cohort.subjects), "ids") | dict.fromkeys(_by_anatomy(cohort, store), "mean images")
+    pairs = dict.fromkeys(alike_ids(cohort.subjects), "ids")
+    pairs |= dict.fromkeys(_by_anatomy(cohort, store), "mean images")
     return [(*pair, reason) for pair, reason in sorted(pairs.items())]
 
 
-def _by_name(subjects: list[str]) -> list[tuple[str, str]]:
+def alike_ids(subjects: list[str]) -> list[tuple[str, str]]:
     """Ids that differ only in case, leading zeros or the mark of a visit, such as 07 and 07retest."""
     ids = defaultdict(list)
     for subject in subjects:
         stem = re.sub(rf"(?<=\d)[-_.]?({VISIT})$", "", subject.casefold())
         stem = base if (base := re.sub(r"[-_.]\d$", "", subject)) in subjects and base != subject else stem
         ids[re.sub(r"(?<!\d)0+(?=\d)", "", stem.casefold())].append(subject)
-    return [(same[0], other) for same in ids.values() if len(same) <= MOST_IDS for other in same[1:]]
+    return [pair for same in ids.values() if len(same) <= MOST_IDS for pair in combinations(same, 2)]
 
 
 def _by_anatomy(cohort: Cohort, store: Store) -> list[tuple[str, str]]:

@@ -57,14 +57,20 @@ def _tables(bins: np.ndarray, label_sets: np.ndarray, n_classes: int) -> np.ndar
 
 
 def shuffled_by_run(labels: np.ndarray, runs: Sequence[Sequence[int]], seed: int = 0) -> np.ndarray:
-    """`(1 + PERMUTATIONS, events)`: the true labels; then each run has some run's labels, in a random order.
+    """`(1 + PERMUTATIONS, events)`: the true labels; then each run has some run's stretches of one class, reordered.
 
-    That is the null both of classes drawn for each event, and of classes drawn for whole runs.
+    That is a null for classes drawn for each event, for each block of events, or for whole runs. If all runs have one
+    order, nothing was drawn, and single events are shuffled.
     """
+    is_fixed = len({labels[own].tobytes() for own in runs}) == 1
+    starts = [np.flatnonzero(is_fixed | (np.diff(labels[own], prepend=-1) != 0)) for own in runs]
+    stretches = [(labels[own][at], np.diff(at, append=len(own))) for own, at in zip(runs, starts, strict=True)]
     random, label_sets = np.random.default_rng(seed), np.tile(labels, (1 + PERMUTATIONS, 1))
     for shuffled in label_sets[1:]:
         for own, donor in zip(runs, random.permutation(len(runs)), strict=True):
-            shuffled[own] = np.resize(random.permutation(labels[runs[donor]]), len(own))
+            classes, lengths = stretches[donor]
+            order = random.permutation(len(classes))
+            shuffled[own] = np.resize(np.repeat(classes[order], lengths[order]), len(own))
     return label_sets
 
 

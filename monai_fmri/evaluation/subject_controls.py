@@ -1,5 +1,6 @@
 """Models that predict the outcome from anything but brain activity: motion, noise, coverage, site and so on."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -91,13 +92,23 @@ class SubjectControls:
     def confounders(self, outcome_of: dict[str, int], groups: Groups) -> dict[str, Any]:
         """For `metrics.json`: each control's p, and the controls and covariates that go with the outcome."""
         # Relatives share motion and outcomes alike, so they trade outcomes whole; sites and the like are too large.
-        group_of = groups.of_subject if groups.is_default else {subject: subject for subject in self.subjects}
+        group_of = groups.of_subject if groups.are_people else {subject: subject for subject in self.subjects}
         labels, units = np.array([outcome_of[one] for one in self.subjects]), [group_of[one] for one in self.subjects]
-        label_sets = permuted_labels(labels, [0] * len(labels), units, PERMUTATIONS, seed=0)
-        p_values = {name: association_p(values, label_sets) for name, values in self.features.items()}
+        tests = [(np.arange(len(labels)), units)]
+        # Only families of one size trade, which hides whatever goes with size. So one member of each is tested too.
+        if len(set(Counter(units).values())) > 1:
+            drawn = np.random.default_rng(0).permutation(len(units))
+            one_each = {units[row]: row for row in drawn}
+            tests.append((np.array(list(one_each.values())), list(one_each)))
+        nulls = [(rows, permuted_labels(labels[rows], [0] * len(rows), own, PERMUTATIONS, 0)) for rows, own in tests]
+
+        def p_of(values: np.ndarray) -> float:
+            return min(1.0, len(nulls) * min(association_p(values[rows], label_sets) for rows, label_sets in nulls))
+
+        p_values = {name: p_of(values) for name, values in self.features.items()}
         found = [name for name, p_value in p_values.items() if p_value <= ALARM_LEVEL]
         covariates = self.covariates if "covariates" in found else {}
-        named = [name for name, values in covariates.items() if association_p(values, label_sets) <= ALARM_LEVEL]
+        named = [name for name, values in covariates.items() if p_of(values) <= ALARM_LEVEL]
         return {"confounded_by": found, "confounding_covariates": named or [*covariates], "control_p_values": p_values}
 
     def cross_validated(self, outcome_of: dict[str, int], groups: Groups, logits: np.ndarray) -> dict[str, np.ndarray]:

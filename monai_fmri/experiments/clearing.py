@@ -27,6 +27,17 @@ def clear(folder: Path) -> None:
             (path.parent / LOCK).unlink(missing_ok=True)
             (path.parent / RECORD).unlink()
         _remove(path, folder)
+    clear_fits(folder)
+    (folder / RECORD).write_text("")
+
+
+def fit_files(folder: Path) -> list[Path]:
+    """What a job would carry on from."""
+    paths = [fit / name for fit in _fit_folders(folder / "fits") for name in ("result.pt", "model.pt", "scratch")]
+    return [path for path in (*paths, folder / SCRATCH) if path.exists()]
+
+
+def clear_fits(folder: Path) -> None:
     for fit in _fit_folders(folder / "fits"):
         shutil.rmtree(fit / "scratch", ignore_errors=True)
         for path in (*fit.glob(f".*{UNFINISHED}"), fit / "model.pt", fit / "result.pt", fit / LOCK):
@@ -35,7 +46,6 @@ def clear(folder: Path) -> None:
         for path in list(fit.glob("*/events.out.tfevents.*")):
             _remove(path, folder)
     shutil.rmtree(folder / SCRATCH, ignore_errors=True)
-    (folder / RECORD).write_text("")
 
 
 def _fit_folders(parent: Path) -> list[Path]:

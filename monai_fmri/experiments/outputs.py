@@ -21,7 +21,7 @@ from monai_fmri.cohorts.samples import Samples
 from monai_fmri.data import team
 from monai_fmri.data.store import Store
 from monai_fmri.errors import InputError
-from monai_fmri.experiments.clearing import LOCK, clear
+from monai_fmri.experiments.clearing import LOCK, clear, clear_fits, fit_files
 from monai_fmri.experiments.wiring import Wiring
 from monai_fmri.files import UNFINISHED, read_json, write_json
 from monai_fmri.written import own, record
@@ -153,6 +153,12 @@ def _must_start(wiring: Wiring, folder: Path, config: dict[str, Any], data: str)
     """False if the folder holds this experiment. Another one is an error, or is cleared if `overwrite` is set."""
     present = [folder / name for name in ALWAYS_WRITTEN if os.path.lexists(folder / name)]
     if not present:
+        if (left := fit_files(folder)) and not wiring["overwrite"]:
+            raise InputError(
+                f"{left[0]}: left by an experiment whose config.json is gone. Choose another `output_dir`, or set "
+                "`overwrite` to true."
+            )
+        clear_fits(folder)
         return True
     earlier = read_json(folder / "config.json") if (folder / "config.json").exists() else {}
     if "data_digest" not in earlier:

@@ -43,6 +43,8 @@ FEWEST_PER_OUTCOME = 2
 # A permutation test's result, and the AUC of each set of outcomes.
 Test = tuple[dict[str, Any], np.ndarray]
 
+SITE_COLUMNS = ("site", "site_id", "site_id_l", "site_name", "centre", "center")
+
 
 def with_outcomes(trials: Samples, outcomes: Outcomes) -> Samples:
     reasons = {subject: reason for _, reason, subject in outcomes.left_out}
@@ -50,8 +52,8 @@ def with_outcomes(trials: Samples, outcomes: Outcomes) -> Samples:
 
 
 def read_sites(samples: Samples, site: str | None) -> dict[str, str]:
-    """Each subject's site: from the column `site` names, or else from one called site, if there is one."""
-    column = site or samples.cohort.participants.find("site")
+    """Each subject's site: from the column `site` names, or else from one of the usual names, if there is one."""
+    column = site or next(filter(None, map(samples.cohort.participants.find, SITE_COLUMNS)), None)
     if column is None:
         return {trial.subject: "" for trial in samples.items}
     values = samples.cohort.participants.column(column)

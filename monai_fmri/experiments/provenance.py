@@ -9,6 +9,7 @@ from typing import Any
 from monai_fmri.cohorts.groups import Groups
 from monai_fmri.cohorts.records import Cohort
 from monai_fmri.cohorts.splits import Split
+from monai_fmri.data.look_alikes import alike_ids
 from monai_fmri.data.signatures import matches
 from monai_fmri.data.store import Store
 from monai_fmri.experiments.fits import final_split
@@ -57,7 +58,10 @@ class Overlap:
             named_apart = study.name and cohort.name and study.name != cohort.name
             same_subjects = bool(found) or study.folder == str(cohort.root.resolve()) or not named_apart
         ids = {index: run.name if study.by_run else run.subject for index, run in enumerate(cohort.runs)}
-        by_id = {index: member for index, member in ids.items() if same_subjects and member in study.scans}
+        known = {member: member for member in study.scans}
+        for pair in [] if study.by_run else alike_ids(sorted({*study.scans, *cohort.subjects})):
+            known = {new: old for new, old in (pair, pair[::-1]) if old in study.scans} | known
+        by_id = {index: known[name] for index, name in ids.items() if same_subjects and name in known}
         # One recognised scan gives away its subject's other runs.
         subjects = {} if study.by_run else {cohort.runs[index].subject: member for index, member in found.items()}
         self.member_of = (

@@ -120,8 +120,8 @@ def _evaluation(metrics: dict[str, Any], design: Design) -> list[str]:
     sentences = [
         f"Performance was estimated by {scheme} cross-validation that kept each {design.group} whole, run "
         f"{design.repeats} time(s) from seed {design.seed}, with every fitted step inside the fold.",
-        "The 95% intervals are over subjects (Wilson for proportions, Newcombe for the AUC, DeLong for paired "
-        "differences), widened for the dependence between folds by Nadeau and Bengio's correction.",
+        f"The 95% intervals count each {design.group} as one unit (Wilson for proportions, Newcombe for the AUC, "
+        "DeLong for paired differences), widened for the dependence between folds by Nadeau and Bengio's correction.",
         f"Comparators on the same folds were: {', '.join(controls)}.",
     ]
     for test in metrics["permutation_tests"]:
@@ -130,6 +130,8 @@ def _evaluation(metrics: dict[str, Any], design: Design) -> list[str]:
         )
     if metrics["permutation_tests"]:
         sentences.append(permutation_method(design.n_sites, refitted=True))
+        if design.group != "subject":
+            sentences.append(f"Subjects of one {design.group} traded outcomes together, with another of the same size.")
     if design.paths != "ensemble":
         sentences.append("The final linear model was fitted to all subjects.")
     if design.paths != "linear":

@@ -131,3 +131,23 @@ def test_brief_events_are_followed_past_their_peak(tmp_path, decode):
     root = write_study(tmp_path, 6, blocks=6, duration=0.5, spacing=16, effect=7)
     default, short = (decode(root, folds=3, window=window).metrics["accuracy"] for window in (None, 4))
     assert default > 0.9 and short < 0.8
+
+
+def cases_of(root, labels_of_run, presses=False):
+    """Twelve stimuli at a time, 2 s apart, with `labels_of_run` giving each run's 48 classes."""
+    onsets = 4 + 2 * np.arange(48) + 12 * (np.arange(48) // 12)
+    for index, table in enumerate(tables(root)):
+        rows = [(onset, 0.5, label) for onset, label in zip(onsets, labels_of_run(index), strict=True)]
+        save_table(table, COLUMNS, rows + [(onset + 0.6, 0, "press") for onset in onsets[::5] if presses])
+    return cut_windows(load_cohort(root, events=EventRules(conditions=["a", "b"]))).items
+
+
+def test_stimuli_are_joined_across_button_presses_but_never_in_runs_that_were_shuffled(tmp_path):
+    root, random = write_study(tmp_path, 4, runs=2, blocks=4), np.random.default_rng(0)
+    blocked = np.repeat(list("abba"), 12)
+    assert len(cases_of(root, lambda _: blocked, presses=True)) == 8 * 4
+    for other_run in (lambda: blocked, lambda: ["a"] * 48, lambda: random.choice(["b", "a"], 48, p=[0.85, 0.15])):
+        cases = cases_of(
+            root, lambda at, own=other_run: own() if at % 2 else random.choice(["a", "b"], 48, p=[0.85, 0.15])
+        )
+        assert len(cases) == 8 * 48

@@ -137,3 +137,9 @@ def test_a_transfer_never_validates_on_subjects_that_trained_the_source(folds, t
     ):
         assert split["validation"] and not set(split["validation"] + split["test"]) & set(theirs["train"])
         assert not set(split["test"]) & set(theirs["validation"])
+
+
+def test_a_training_subjects_second_visit_does_not_test_the_model(tmp_path, decode, run):
+    old, new = write_study(tmp_path / "old", 3), write_study(tmp_path / "new", ["01retest", "2", "11"], seed=1)
+    shutil.copy(old / "dataset_description.json", new)
+    assert set(run(new, config="evaluate", model_dir=decode(old).output_dir).predictions.subject) == {"11"}

@@ -65,6 +65,21 @@ def test_false_alarms_are_as_rare_as_stated_when_runs_differ(drawn_for):
     assert stats.kstest(p_values, "uniform", alternative="greater").pvalue > 0.01
 
 
+def test_blocks_of_stimuli_in_a_random_order_raise_no_alarm_and_a_fixed_order_does():
+    random, runs = np.random.default_rng(0), np.arange(288).reshape(6, 48).tolist()
+    onsets = np.tile(np.arange(48.0), 6)[:, None]
+    draws = [random.permuted(np.tile([0, 1], (6, 4)), axis=1).repeat(6) for _ in range(20)]
+    assert sum(association_p(onsets, shuffled_by_run(labels, runs)[:100]) <= 0.05 for labels in draws) <= 3
+    assert association_p(onsets[:96], shuffled_by_run(np.tile([0, 1], 2).repeat(24), runs[:2])) <= 0.01
+
+
+@pytest.mark.parametrize("group", [None, "family_id"])
+def test_a_site_that_recruited_siblings_is_still_named(group, tmp_path, prognose):
+    site, families = np.arange(32) < 16, [f"f{at // 2}" if at < 16 else "n/a" for at in range(32)]
+    root = write_patients(tmp_path, np.where(site, "yes", "no"), SITE_ID=site.astype(int), family_id=families)
+    assert "site" in prognose(root, group=group).metrics["confounded_by"]
+
+
 @needs_public_data
 def test_the_timing_control_is_quiet_on_shuffled_haxby():
     """Even when its cross-validated score is as high as can be."""
@@ -151,9 +166,8 @@ def test_what_explains_the_outcome_withholds_the_claim_in_training_and_evaluatio
     for result in (trained, run(new, "axcpt", "evaluate", model_dir=trained.output_dir)):
         assert result.metrics["auc"] > 0.8 and nuisance in result.metrics["confounded_by"]
         words = {"site": "site", "session": "the session", "covariates": "age"}[nuisance]
-        assert f"{words} alone, so this does not show" in first_sentence(result) and f"confounded: {words}" in page_of(
-            result
-        )
+        assert f"{words} alone" in first_sentence(result) and "better than chance" not in first_sentence(result)
+        assert f"confounded: {words}" in page_of(result)
         assert result.metrics["baselines"][nuisance]["auc"] > 0.75 and "p_value" in result.metrics
 
 

@@ -135,3 +135,13 @@ def test_a_corrected_participants_table_beats_a_saved_list_unless_that_was_edite
     listed.write_text(listed.read_text().replace('"no"', '"yes"', 1))
     with pytest.raises(InputError, match="list.json and .*participants.tsv disagree: `better` of subject"):
         prognose(root, data_list=listed, folds=2)
+
+
+def test_fits_that_outlived_their_config_are_never_carried_on(tmp_path, decode):
+    out = decode(write_study(tmp_path / "study"), output_dir=tmp_path / "out").output_dir
+    for path in out.glob("[!.]*.*"):
+        path.unlink()
+    noise = write_study(tmp_path / "noise", effect=0)
+    with pytest.raises(InputError, match="config.json is gone"):
+        decode(noise, output_dir=out)
+    assert decode(noise, output_dir=out, overwrite=True).metrics["accuracy"] == decode(noise).metrics["accuracy"] < 0.9
