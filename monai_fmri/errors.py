@@ -39,7 +39,7 @@ class Problems:
         messages, runs = list(dict.fromkeys(self.messages)), sorted(set(self.runs))
         if not messages:
             return
-        lines = messages
+        lines = list(messages)
         if len(messages) > 1:
             lines = [f"{len(messages)} problems:", *(f"- {message}" for message in messages[:most])]
         if most and len(messages) > most:
@@ -47,7 +47,7 @@ class Problems:
         if runs and len(runs) != n_runs and len(runs) <= (most or len(runs)):
             which = "that run" if len(runs) == 1 else "those runs"
             lines.append(f"To go on without {which}, set `exclude`: {as_typed('exclude', self.excluded + runs)}")
-        raise InputError("\n".join(lines))
+        raise InputError(("\n" if len(messages) > 1 else " ").join(lines))
 
 
 def as_typed(setting: str, value: list[str] | dict[str, str]) -> str:

@@ -7,10 +7,10 @@ from typing import Any
 
 from monai_fmri.cohorts.bids_folders import image_folder, raw_index
 from monai_fmri.cohorts.bids_index import SURFACES, VOLUMES, BidsFile, BidsIndex, subject_folders
-from monai_fmri.cohorts.bids_versions import RAW, Versions
+from monai_fmri.cohorts.bids_versions import Versions
 from monai_fmri.cohorts.checks import HAS_PROBLEM
 from monai_fmri.cohorts.records import Entry, Listing
-from monai_fmri.cohorts.selection import Selection
+from monai_fmri.cohorts.selection import RAW, Selection
 from monai_fmri.cohorts.sidecars import frame_timing
 from monai_fmri.errors import InputError, Problems
 from monai_fmri.files import read_json
@@ -137,6 +137,8 @@ def _describe(listing: Listing, index: BidsIndex, raw: BidsIndex | None, tasks: 
             if description.get("DatasetType") != "derivative":
                 listing.name = str(description.get("Name") or "") or None
     is_derived = any("desc" in image.entities or "space" in image.entities for image in index.images())
+    if not is_derived and (index.root / "derivatives").is_dir():
+        listing.notes.append("The raw scans are used, and nothing in derivatives/.")
     if all(task.lower() in ("rest", "resting", "restingstate") for task in tasks):
         listing.events_hint = "There are only resting-state runs, and task runs are needed."
     elif is_derived and raw is None:

@@ -5,19 +5,29 @@ from pathlib import Path
 from urllib.parse import unquote, urlparse
 
 from monai_fmri.cohorts.bids_index import BidsFile, BidsIndex, subject_folders
-from monai_fmri.cohorts.bids_versions import RAW
+from monai_fmri.cohorts.selection import RAW
 from monai_fmri.errors import InputError, as_typed
 from monai_fmri.files import read_json
 from monai_fmri.images.headers import frame_count, open_image
 
-DERIVATIVES = ("derivatives", "derivatives/*", "derivatives/*/fmriprep", "fmriprep*")
+DEEPEST = 4
 RAW_INSIDE = ("sourcedata/raw", "sourcedata/rawbids", "sourcedata/rawdata", "rawbids", "sourcedata")
 PREPROCESSED = ("*desc-preproc*_bold.nii*", "*desc-preproc*_bold.hdr", "*_bold_*preproc.nii*", "*AROMA*_bold.nii*")
 
 
 def _has(folder: Path, *patterns: str) -> bool:
-    places = (f"sub-*/{level}func/sub-{pattern}" for pattern in patterns for level in ("", "ses-*/"))
+    places = (f"sub-*/{level}func/*sub-{pattern}" for pattern in patterns for level in ("", "ses-*/"))
     return any(any(folder.glob(place)) for place in places)
+
+
+def _folders_within(folder: Path, depth: int = DEEPEST) -> list[Path]:
+    """It and those below, down to the ones that hold subjects."""
+    if not depth or (depth < DEEPEST and any(subject_folders(folder))):
+        return [folder]
+    inner = [
+        path for path in sorted(folder.glob("[!.]*/")) if not path.name.startswith(("sub-", "sourcedata", "rawbids"))
+    ]
+    return [folder, *(found for path in inner for found in _folders_within(path, depth - 1))]
 
 
 def _is_unfinished(folder: Path) -> bool:
@@ -32,14 +42,19 @@ def image_folder(root: Path, wants_raw: bool) -> Path | None:
     """The preprocessed images if there are any. Raw ones are used only if nothing was derived, or if asked for."""
     if wants_raw or _has(root, *PREPROCESSED):
         return root
-    candidates = [path for pattern in DERIVATIVES for path in sorted(root.glob(pattern)) if path.is_dir()]
+    candidates = [
+        path for top in (root / "derivatives", *sorted(root.glob("fmriprep*/"))) for path in _folders_within(top)
+    ]
     found = [path for path in candidates if _has(path, *PREPROCESSED)]
     if len(found) > 1:
         raise InputError(f"{root}: several preprocessed folders ({', '.join(map(str, found))}). Give one as the data.")
     others = [path for path in candidates if _has(path, "*_bold.nii*", "*_bold.hdr")]
     unusable = others or [path for path in candidates if _is_unfinished(path)]
     if unusable and not found and (any(subject_folders(root)) or any(subject_folders(unusable[0]))):
-        cause = "no image there is named as preprocessed (desc-preproc). Give that folder as the data to use them"
+        cause = (
+            "no image there is named as preprocessed (desc-preproc). To use them, list them in a `data_list` or, if "
+            f"their names begin with sub-, give that folder as the data, with --raw_dir {root}"
+        )
         if not others:
             cause = "holds no preprocessed volumes. Fetch them, or run fMRIPrep with --level full and a volume space"
         raise InputError(
@@ -48,15 +63,14 @@ def image_folder(root: Path, wants_raw: bool) -> Path | None:
     return found[0] if found else root if any(subject_folders(root)) else None
 
 
-def _recorded(folder: Path) -> list[Path]:
-    """The folders that a derivative names as its sources; they may have been a container's, and be gone."""
+def _recorded(folder: Path) -> dict[str, Path]:
+    """The folders that a derivative names as sources, `raw` first; they may have been a container's, and be gone."""
     description = folder / "dataset_description.json"
     links = read_json(description).get("DatasetLinks") if description.is_file() else None
     links = links if isinstance(links, dict) else {}
-    urls = [urlparse(str(links[name])) for name in sorted(links, key=lambda name: name != "raw")]
-    return [
-        Path(os.path.normpath(folder / unquote(url.path))) for url in urls if url.scheme in ("", "file") and url.path
-    ]
+    urls = {name: urlparse(str(links[name])) for name in sorted(links, key=lambda name: name != "raw")}
+    local = {name: unquote(url.path) for name, url in urls.items() if url.scheme in ("", "file") and url.path}
+    return {name: Path(os.path.normpath(folder / path)) for name, path in local.items()}
 
 
 def raw_index(index: BidsIndex, images: list[BidsFile], given: Path | None, notes: list[str]) -> BidsIndex | None:
@@ -68,40 +82,41 @@ def raw_index(index: BidsIndex, images: list[BidsFile], given: Path | None, note
     root = index.root.absolute()
     if not any("desc" in image.entities or "space" in image.entities for image in images):
         return None
-    for place in (*_recorded(root), *(root / name for name in RAW_INSIDE), *root.parents[:3]):
+    recorded = _recorded(root)
+    studies = [above.parent for above in (root, *root.parents[:DEEPEST]) if above.name == "derivatives"][:1]
+    for place in (*recorded.values(), *(home / name for home in (root, *studies) for name in RAW_INSIDE), *studies):
         if place.resolve() != root.resolve() and any(subject_folders(place)):
             raw = BidsIndex(place)
-            if place in _recorded(root)[:1] or _has_events(raw, images):
+            if place == recorded.get("raw") or _has_events(raw, images):
                 notes.append(f"Events and participants come from {place}.")
                 return raw
     if all(index.events(image) for image in images):
         return None
-    parents = [root.parent, *([root.parent.parent] if root.parent.name == "derivatives" else [])]
-    beside = [
-        BidsIndex(path)
-        for parent in parents
-        for path in sorted(parent.glob("*"))
-        if path != root and any(subject_folders(path))
-    ]
-    found = [raw for raw in beside if _has_events(raw, images)]
-    if len(found) > 1:
-        choices = ", ".join(str(raw.root) for raw in found)
-        raise InputError(f"{root}: several folders have events for its runs ({choices}). Set `raw_dir` to one.")
-    if found and (doubt := _doubt(found[0], images, _recorded(root))):
-        raise InputError(
-            f"{root}: has no events, and the folder beside it may be another study's: {doubt}. If it is not, set "
-            f"--raw_dir {found[0].root}"
-        )
-    if found:
-        notes.append(f"Events and participants come from {found[0].root}, beside the data. If not so, set `raw_dir`.")
-    return next(iter(found), None)
+    beside = [path for parent in dict.fromkeys((root.parent, *studies)) for path in sorted(parent.glob("*"))]
+    for places, where in ((root.parents[:3], "above"), (beside, "beside")):
+        near = [BidsIndex(path) for path in places if path != root and any(subject_folders(path))]
+        found = [raw for raw in near if _has_events(raw, images)]
+        if len(found) > 1:
+            choices = ", ".join(str(raw.root) for raw in found)
+            raise InputError(f"{root}: several folders have events for its runs ({choices}). Set `raw_dir` to one.")
+        if found and (doubt := _doubt(found[0], images, recorded.get("raw") if where == "beside" else None)):
+            raise InputError(
+                f"{root}: has no events, and the folder {where} it may be another study's: {doubt}. If it is not, set "
+                f"--raw_dir {found[0].root}"
+            )
+        if found:
+            notes.append(
+                f"Events and participants come from {found[0].root}, {where} the data. If not so, set `raw_dir`."
+            )
+            return found[0]
+    return None
 
 
 def _has_events(raw: BidsIndex, images: list[BidsFile]) -> bool:
     return any(raw.applying_to(image, ("events",), (".tsv",)) for image in images)
 
 
-def _doubt(raw: BidsIndex, images: list[BidsFile], recorded: list[Path]) -> str | None:
+def _doubt(raw: BidsIndex, images: list[BidsFile], recorded: Path | None) -> str | None:
     """Studies share names such as sub-01_task-faces, so a neighbour must have every run, and of the same length."""
     theirs = {file.recording: file for file in raw.images()}
     named = set(theirs) or {file.recording for file in raw.files if file.suffix == "events" and "sub" in file.entities}
@@ -122,6 +137,6 @@ def _doubt(raw: BidsIndex, images: list[BidsFile], recorded: list[Path]) -> str 
         compared += 1
         if lengths[0] != lengths[1]:
             return f"{image.run_name} has {lengths[0]} frames here and {lengths[1]} in {raw.root}"
-    if recorded and recorded[0].name != raw.root.name and (not compared or recorded[0].parent.name):
-        return f"dataset_description.json names {recorded[0]}, which is not there"
+    if recorded and recorded.name != raw.root.name and (not compared or recorded.parent.name):
+        return f"dataset_description.json names {recorded}, which is not there"
     return None

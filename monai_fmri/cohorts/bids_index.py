@@ -41,6 +41,13 @@ def entity(key: str, value: str) -> tuple[str, str]:
     return key, str(int(value)) if key in INDEX_ENTITIES and value.isdecimal() else value
 
 
+def _name_parts(path: Path) -> tuple[list[str], str]:
+    """And the extension, which starts in the last part: a label such as `1.5mm` may hold a dot."""
+    *parts, last = path.name.split("_")
+    suffix, dot, extension = last.partition(".")
+    return [*parts, suffix], dot + extension
+
+
 @dataclass(frozen=True)
 class BidsFile:
     path: Path
@@ -51,13 +58,12 @@ class BidsFile:
 
     @classmethod
     def of(cls, path: Path, folder: tuple[str, ...]) -> "BidsFile":
-        stem, dot, extension = path.name.partition(".")
-        parts = stem.split("_")
+        parts, extension = _name_parts(path)
         entities = dict(entity(*part.split("-", 1)) for part in parts if "-" in part)
         suffix = parts[-1]
         if suffix in EARLY_ENDINGS:
             suffix, entities["desc"] = EARLY_ENDINGS[suffix][0], entities.get("desc", EARLY_ENDINGS[suffix][1])
-        return cls(path, folder, entities, suffix, dot + extension)
+        return cls(path, folder, entities, suffix, extension)
 
     @property
     def recording(self) -> tuple[tuple[str, str], ...]:
@@ -66,7 +72,7 @@ class BidsFile:
 
     @property
     def run_name(self) -> str:
-        parts = [part for part in self.path.name.partition(".")[0].split("_") if "-" in part]
+        parts = [part for part in _name_parts(self.path)[0] if "-" in part]
         return "_".join(part for part in parts if entity(*part.split("-", 1))[0] not in VERSION_ENTITIES)
 
     @property
@@ -84,7 +90,7 @@ class BidsIndex:
     def __init__(self, root: Path) -> None:
         self.root, self._sidecar = root, cache(read_json)
         self.files: list[BidsFile] = []
-        self._by_folder: dict[tuple[str, ...], list[BidsFile]] = defaultdict(list)
+        self._by_folder: dict[tuple[tuple[str, ...], str | None], list[BidsFile]] = defaultdict(list)
         folders = [root]
         for subject in sorted(subject_folders(root)):
             for level in (subject, *sorted(subject.glob("ses-*"))):
@@ -93,7 +99,7 @@ class BidsIndex:
             for path in sorted(folder.iterdir()):
                 if not path.name.startswith((".", "~$")) and path.name.endswith((*VOLUMES, *SURFACES, ".tsv", ".json")):
                     self.files.append(file := BidsFile.of(path, folder.relative_to(root).parts))
-                    self._by_folder[file.folder].append(file)
+                    self._by_folder[file.folder, file.entities.get("run")].append(file)
 
     def images(self, extensions: tuple[str, ...] = VOLUMES) -> list[BidsFile]:
         return [
@@ -107,7 +113,8 @@ class BidsIndex:
         found = [
             file
             for depth in range(len(image.folder) + 1)
-            for file in self._by_folder.get(image.folder[:depth], [])
+            for run in dict.fromkeys((None, image.entities.get("run")))
+            for file in self._by_folder.get((image.folder[:depth], run), [])
             if file.suffix in suffixes and file.extension in extensions and set(file.recording) <= set(image.recording)
         ]
         return sorted(found, key=lambda file: _fit(file, image))

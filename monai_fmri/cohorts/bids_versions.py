@@ -2,15 +2,13 @@
 
 from collections import Counter
 
-from monai_fmri.cohorts.bids_index import VERSION_ENTITIES, VOLUMES, BidsFile, entity
-from monai_fmri.cohorts.selection import Selection
+from monai_fmri.cohorts.bids_index import VERSION_ENTITIES, VOLUMES, BidsFile
+from monai_fmri.cohorts.selection import RAW, Selection
 from monai_fmri.cohorts.spaces import is_template
 from monai_fmri.errors import InputError, as_typed
 
 DEFAULT_SPACE = "MNI152NLin2009cAsym"
 AROMA = "smoothAROMAnonaggr"
-# The `desc` that asks for the raw scans of a folder that also has derivatives.
-RAW = "raw"
 
 
 class Versions:
@@ -18,12 +16,10 @@ class Versions:
 
     def __init__(self, runs: list[list[BidsFile]], selection: Selection) -> None:
         images = [image for run in runs for image in run if image.extension in VOLUMES]
-        self.wanted = dict(
-            entity(key, value) for key, value in selection.entities.items() if (key, value) != ("desc", RAW)
-        )
+        self.wanted = selection.wanted_entities
         for key, value in self.wanted.items():
             choices = sorted({image.entities[key] for image in images if key in image.entities})
-            if value not in choices and (key != "space" or value not in {image.space for image in images}):
+            if value not in (*choices, "") and (key != "space" or value not in {image.space for image in images}):
                 raise InputError(f"no image has {key}-{value}. Found: {', '.join(choices) or f'no {key} entity'}.")
         descriptions = {image.entities.get("desc") for image in images}
         if selection.confounds == "ica_aroma" and AROMA not in descriptions:
@@ -46,7 +42,7 @@ class Versions:
             # A run that was not split by echo or part has nothing to choose from.
             if key in ("space", "desc") or key not in VERSION_ENTITIES or any(key in one.entities for one in images):
                 images = [
-                    one for one in images if value in (one.entities.get(key), one.space if key == "space" else None)
+                    one for one in images if value in (one.entities.get(key, ""), one.space if key == "space" else None)
                 ]
         return images
 
@@ -92,6 +88,7 @@ def _several(images: list[BidsFile], wanted: dict[str, str]) -> str:
             choices = sorted(filter(None, values))
             return (
                 f"{images[0].path}: one of several versions of a run ({', '.join(f'{key}-{one}' for one in choices)}). "
-                f"Choose one, as in {as_typed('select', wanted | {key: choices[0]})}"
+                f"Choose one{', or None for the image without' * (None in values)}, as in "
+                f"{as_typed('select', wanted | {key: choices[0]})}"
             )
     return f"{images[0].path} and {images[1].path} are the same run. Keep one."

@@ -35,6 +35,9 @@ class _Candidate:
     def is_mostly_outside(self) -> bool:
         return len(self.outside()) > sum(event.wanted for event in self.found.events) / 2
 
+    def median_duration(self) -> float:
+        return float(np.median([event.duration for event in self.found.events if event.wanted] or [0]))
+
     def unwant(self, events: list[Event], reason: str) -> None:
         for event in events:
             self.found.left_out.add("event", reason, event.label)
@@ -154,6 +157,13 @@ def _check_timing(candidates: list[_Candidate], is_set: bool, problems: Problems
                     f"{_events_source(one.entry)}: {len(outside)} of {n_wanted} events lie outside the run, which "
                     f"lasts {length:g} s ({run.n_frames} frames of {run.repetition_time:g} s); the last onset is "
                     f"{last:g}. Check that onsets are in seconds and that the repetition time is right.",
+                    one.entry.name,
+                )
+            elif (typical := one.median_duration()) > 2 * max([length, *sound]):
+                one.reason = HAS_PROBLEM
+                problems.add(
+                    f"{_events_source(one.entry)}: its events last {typical:g} s, but the run only {length:g} s. Give "
+                    "durations in seconds.",
                     one.entry.name,
                 )
 

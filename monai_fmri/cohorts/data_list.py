@@ -4,19 +4,19 @@ import glob
 import hashlib
 import json
 import os
-from collections import Counter
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 from monai_fmri import __version__
-from monai_fmri.cohorts.bids_index import BidsFile, BidsIndex
+from monai_fmri.cohorts.bids_index import BidsFile, BidsIndex, entity
 from monai_fmri.cohorts.checks import HAS_PROBLEM
 from monai_fmri.cohorts.events import as_texts
 from monai_fmri.cohorts.participants import ID_COLUMNS, Participants, subject_id
 from monai_fmri.cohorts.records import Cohort, Entry, Listing
 from monai_fmri.cohorts.selection import Selection
 from monai_fmri.cohorts.sidecars import frame_timing, seconds
-from monai_fmri.cohorts.tables import NO_LABEL, plain_name, read_table, too_short
+from monai_fmri.cohorts.tables import NO_LABEL, as_number, plain_name, read_table
 from monai_fmri.errors import InputError, Problems
 from monai_fmri.files import check_format, read_json, write_json
 from monai_fmri.images.headers import numeric_order
@@ -54,8 +54,10 @@ def read_data_list(path: Path, root: Path, selection: Selection, problems: Probl
     selection.check_present((run[2] for run in runs), (run[3] for run in runs))
     listing.n_files = listing.n_runs = len(items)
     indices: dict[Path, BidsIndex] = {}
+    entities, known = selection.wanted_entities, set[str]()
     for (where, item, section), run, row in zip(items, runs, _timing_rows([item for _, item, _ in items]), strict=True):
-        if reason := selection.reason_against(*run):
+        reason = None if _is_chosen(item, entities, known) else "not among the chosen entities"
+        if reason := selection.reason_against(*run) or reason:
             listing.leave_out(run[0], reason, 1)
             continue
         with problems.collect(run[1] or None):
@@ -67,6 +69,8 @@ def read_data_list(path: Path, root: Path, selection: Selection, problems: Probl
                     listing.participants.add(entry.subject, column, cell)
             continue
         listing.leave_out(run[0], HAS_PROBLEM, 1)
+    for key in sorted(set(entities) - known):
+        raise InputError(f"{path}: no listed run has {key}-{entities[key]}. Check `space` and `select`.")
     return listing
 
 
@@ -86,13 +90,30 @@ def _identity(item: Any, root: Path) -> tuple[str, str, str | None, str | None, 
 
 def _timing_rows(items: list[Any]) -> list[tuple[int, int]]:
     """For each item, its place among those of its subject that name the same events, and their number."""
-    keys = [str((item.get("subject"), item.get("events"))) if isinstance(item, dict) else "" for item in items]
-    totals, passed, rows = Counter(keys), Counter[str](), []
-    for item, key in zip(items, keys, strict=True):
-        written = item.get("timing_row") if key else None
-        rows.append((int(written[0]), int(written[1])) if isinstance(written, list) else (passed[key], totals[key]))
-        passed[key] += 1
+    rows, sharing = [(0, 1)] * len(items), defaultdict(list)
+    for index, item in enumerate(items):
+        if isinstance(item, dict) and isinstance(written := item.get("timing_row"), list):
+            rows[index] = int(written[0]), int(written[1])
+        elif isinstance(item, dict):
+            sharing[str((item.get("subject"), item.get("events")))].append(index)
+    for indices in sharing.values():
+        runs = {index: as_number(str(items[index].get("run"))) for index in indices}
+        if None not in runs.values():
+            sessions = [items[index].get("session") for index in indices]
+            indices.sort(key=lambda index: (sessions.index(items[index].get("session")), runs[index]))  # noqa: B023
+        for place, index in enumerate(indices):
+            rows[index] = place, len(indices)
     return rows
+
+
+def _is_chosen(item: Any, entities: dict[str, str], known: set[str]) -> bool:
+    """By the item's `space` and `run`, or its image's name. `known` gathers the entities that some item matches."""
+    if not isinstance(item, dict) or not entities:
+        return True
+    own = BidsFile.of(Path("".join(as_texts(item.get("image"))[:1])), ()).entities
+    own |= dict(entity(key, str(item[key])) for key in ("space", "run") if item.get(key) is not None)
+    known |= {key for key, value in entities.items() if own.get(key, "") == value or key == "space" and key not in own}
+    return all(own.get(key, value) == value for key, value in entities.items())
 
 
 def _stated_timing(image: Path, indices: dict[Path, BidsIndex] | None) -> tuple[float | None, float]:
@@ -123,8 +144,8 @@ def _table_items(path: Path) -> list[tuple[str, Any, str]]:
     for index, (line, row) in enumerate(zip(table.lines, table.rows, strict=True)):
         item: dict[str, Any] = {}
         for column, cell in zip(table.columns, row, strict=False):
-            if cell is None:
-                raise InputError(too_short(path, line, column))
+            if (fault := table.fault(cell, index, column)) or cell is None:
+                raise InputError(fault)
             given = cell.lower() not in NO_LABEL
             if plain_name(column).startswith(CLASS_COLUMN):
                 if table.find("events"):

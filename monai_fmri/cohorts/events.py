@@ -161,7 +161,7 @@ def _as_table(entry: Entry, rules: EventRules, frame_times: np.ndarray | None, l
         files, records = records, []
         for label, path in files.items():
             try:
-                timing = read_timing(path, frame_times, entry.timing_row)
+                timing = read_timing(path, frame_times, entry.timing_row, files.values())
             except InputError:
                 if not _not_chosen(label, rules):
                     raise

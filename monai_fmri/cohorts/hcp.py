@@ -5,12 +5,13 @@ from pathlib import Path
 
 from monai_fmri.cohorts.records import Entry, Listing
 from monai_fmri.cohorts.selection import Selection
-from monai_fmri.errors import InputError, Problems
+from monai_fmri.errors import InputError, Problems, as_typed
 from monai_fmri.files import check_format, read_json, resource
 
 DEFAULT_BENCHMARK = "seven_task"
 # What follows the run's name: minimally preprocessed, or cleaned as in the 2025 release.
-VERSIONS = ("", "_hp0_clean_rclean_tclean")
+VERSIONS = {"preproc": "", "clean": "_hp0_clean_rclean_tclean"}
+SPACE = "MNI152NLin6Asym"
 
 
 def benchmark_conditions(benchmark: str) -> dict[str, list[str]]:
@@ -48,7 +49,7 @@ def _first(folders: list[Path], *names: str) -> Path | None:
 
 def _images(folders: list[Path]) -> dict[str, Path]:
     """By version. A run's files may lie in several packages."""
-    stems = {version: folders[0].name + version for version in VERSIONS}
+    stems = {version: folders[0].name + ending for version, ending in VERSIONS.items()}
     found = {version: _first(folders, f"{stem}.nii.gz", f"{stem}.nii") for version, stem in stems.items()}
     return {version: path for version, path in found.items() if path}
 
@@ -59,6 +60,9 @@ def list_hcp(root: Path, selection: Selection, problems: Problems) -> Listing | 
         runs.setdefault((folder.parents[2].name, folder.name), []).append(folder)
     if not runs:
         return None
+    for key, value in selection.entities.items():
+        if value not in {"desc": list(VERSIONS), "space": [SPACE]}.get(key, []):
+            raise InputError(f"{root}: no image has {key}-{value}. HCP has space-{SPACE}, and desc-preproc or -clean.")
     benchmark = selection.benchmark or DEFAULT_BENCHMARK
     conditions, images = benchmark_conditions(benchmark), {key: _images(folders) for key, folders in runs.items()}
     selection.check_present((name[6:-3] for _, name in runs), [])
@@ -74,19 +78,25 @@ def list_hcp(root: Path, selection: Selection, problems: Problems) -> Listing | 
         else:
             chosen[subject, name] = own
     # Cleaned and uncleaned runs are never pooled.
-    version = max(VERSIONS, key=lambda version: sum(version in own for own in chosen.values()))
+    version = selection.entities.get("desc") or max(
+        VERSIONS, key=lambda one: sum(one in own for own in chosen.values())
+    )
     for (subject, name), own in chosen.items():
         if version not in own:
-            listing.leave_out(subject, "not there in the version that most runs have", len(own))
+            listing.leave_out(subject, "not there in the version that is used", len(own))
             continue
         if len(own) > 1:
             listing.left_out.add("image", "another version of its run is used", subject, len(own) - 1)
         listing.entries.append(_entry(subject, runs[subject, name], own[version], conditions[name[6:-3]], listing))
-    if version:
-        listing.notes.append(f"The images are HCP's cleaned ones, *{version}.")
+    if version == "clean":
+        listing.notes.append(f"The images are HCP's cleaned ones, *{VERSIONS[version]}.")
+    elif any("clean" in own for own in chosen.values()):
+        listing.notes.append(
+            f"The uncleaned images are used. For the others, set {as_typed('select', {'desc': 'clean'})}"
+        )
     if not any(images.values()):
         raise InputError(
-            f"{root}: an HCP folder, but with no image tfMRI_<TASK>_<LR|RL>[{VERSIONS[1]}].nii.gz. Download the "
+            f"{root}: an HCP folder, but with no image tfMRI_<TASK>_<LR|RL>[{VERSIONS['clean']}].nii.gz. Download the "
             "preprocessed task data as volumes."
         )
     return listing
@@ -106,7 +116,7 @@ def _entry(subject: str, folders: list[Path], image: Path, classes: list[str], l
         events={name: files[name] for name in classes if name in files} if files else None,
         other_events=[path for name, path in files.items() if name not in classes],
         task=folders[0].name[6:-3],
-        space="MNI152NLin6Asym",
+        space=SPACE,
         confounds=_first(folders, "Movement_Regressors.txt"),
         brain_mask=_first(folders, "brainmask_fs.2.nii.gz"),
     )

@@ -42,9 +42,8 @@ class Ledger:
             if unit == "run":
                 reasons.setdefault(subject, Counter())[reason] += count
         for subject in sorted(cohort.found.subjects - subjects):
-            left_out.add(
-                "subject", reasons[subject].most_common(1)[0][0] if subject in reasons else "no scans", subject
-            )
+            own = [reason for reason, _ in reasons.get(subject, Counter()).most_common()] or ["no scans"]
+            left_out.add("subject", min(own, key=lambda reason: reason.startswith(NO_LOSS)), subject)
         found = (len(cohort.found.subjects), cohort.found.runs, cohort.found.images, cohort.found.events)
         used = (len(subjects), len(runs), len(runs), events)
         return cls(dict(zip(UNITS, found, strict=True)), dict(zip(UNITS, used, strict=True)), left_out)

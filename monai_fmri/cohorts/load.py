@@ -62,7 +62,7 @@ def load_cohort(
         entities=entities,
         raw_dir=Path(raw_dir) if raw_dir else None,
         benchmark=benchmark,
-        phase_encodings=as_texts(phase_encoding),
+        phase_encodings=[phase.upper() for phase in as_texts(phase_encoding)],
         within_subject=within_subject,
         preferred_space=preferred_space,
         needs_events=rules.labelled,
@@ -137,4 +137,6 @@ def _remedy(listing: Listing, rules: EventRules) -> str:
         return listing.events_hint
     if f"no `{rules.label_column}`" in reasons:
         return "Set `label_column` to the column that holds the class."
+    if not listing.entries:
+        return "Change the settings that leave them out, or give the folder that has the runs."
     return "Each run needs an events file with rows, and settings that leave it in."

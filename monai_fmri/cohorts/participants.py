@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 
-from monai_fmri.cohorts.tables import NO_VALUE, as_number, plain_name, read_table, too_short
+from monai_fmri.cohorts.tables import NO_VALUE, as_number, plain_name, read_table
 from monai_fmri.errors import InputError
 
 ID_COLUMNS = ("participant_id", "subject", "subject_id", "participant")
@@ -144,10 +144,10 @@ class Participants:
                 )
             elif table.columns.count(column) > 1:
                 fault = f"{path}: two columns are named `{column}`. Remove or rename one."
-            for subject, row, line in zip(subjects, table.rows, table.lines, strict=True):
+            for at, (subject, row) in enumerate(zip(subjects, table.rows, strict=True)):
                 columns.setdefault(column, {}).setdefault(subject, []).append(row[index] or "")
-                if row[index] is None and (subject in self.scanned or not self.scanned):
-                    fault = fault or too_short(path, line, column)
+                if subject in self.scanned or not self.scanned:
+                    fault = fault or table.fault(row[index], at, column)
             if fault and self._named(column) not in self._origins:
                 self._disputes[self._named(column) or column] = fault
         return columns

@@ -5,10 +5,13 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from monai_fmri.cohorts.bids_index import entity
 from monai_fmri.cohorts.participants import subject_id
 from monai_fmri.errors import InputError
 
 EXCLUDED = "left out by `exclude`"
+# The `desc` that asks for the raw scans of a folder that also has derivatives.
+RAW = "raw"
 
 
 def _comparable(label: str | None) -> str:
@@ -46,6 +49,12 @@ class Selection:
     confounds: object = "auto"
     exclude: list[str] = field(default_factory=list)
     _matched: set[str] = field(default_factory=set)
+
+    @property
+    def wanted_entities(self) -> dict[str, str]:
+        """What images' names must hold; an empty value asks for those without that entity."""
+        pairs = [entity(key, "" if value == "None" else value) for key, value in self.entities.items()]
+        return dict(pair for pair in pairs if pair != ("desc", RAW))
 
     def reason_against(
         self, subject: str, name: str, task: str | None, session: str | None, images: Sequence[Path] = ()

@@ -34,6 +34,7 @@ class Table:
     columns: list[str]
     rows: list[list[str | None]]
     lines: list[int]
+    has_open_quote: bool = False
 
     def find(self, *names: str) -> str | None:
         """The first of `names` that is a column, whatever its case."""
@@ -62,19 +63,28 @@ class Table:
     def text(self, name: str, needed: Collection[int] | None = None) -> list[str]:
         """A fault in a row that is not among the `needed` ones, if those are given, reads as no value."""
         cells = self.cells(name)
-        for row in (row for row, cell in enumerate(cells) if cell is None and (needed is None or row in needed)):
-            raise InputError(too_short(self.path, self.lines[row], name))
+        for row in range(len(cells)) if needed is None else needed:
+            if fault := self.fault(cells[row], row, name):
+                raise InputError(fault)
         return [cell or "" for cell in cells]
+
+    def fault(self, cell: str | None, row: int, column: str) -> str | None:
+        """What keeps a cell from being read."""
+        if cell is None:
+            cause = f"the row ends before `{column}`. Give each row every cell, with n/a for an empty one."
+        elif control := CONTROL_CHARACTER.search(cell):
+            cause = f"`{column}` holds the control character {control[0]!r}. Remove it."
+        elif self.has_open_quote and cell.startswith('"'):
+            cause = f"`{column}` starts with a quotation mark, and one in this file is never closed. Check them."
+        else:
+            return None
+        return f"{self.path}, line {self.lines[row]}: {cause}"
 
     def numbers(self, name: str, needed: Collection[int] | None = None) -> np.ndarray:
         """A column as floats, NaN where it has no value."""
         return parse_numbers(
             self.text(name, needed), lambda row: f"{self.path}, line {self.lines[row]}, `{name}`", needed
         )
-
-
-def too_short(path: Path, line: int, column: str) -> str:
-    return f"{path}, line {line}: the row ends before `{column}`. Give each row every cell, with n/a for an empty one."
 
 
 def plain_name(column: str) -> str:
@@ -122,29 +132,36 @@ def _header(lines: list[str], known: Collection[str]) -> tuple[int, str]:
     return -earliness, delimiter
 
 
+def _split(path: Path, lines: list[str], first: int, delimiter: str, quote: str | None) -> list[tuple[int, list[str]]]:
+    text = io.StringIO("\n".join(lines[first:]))
+    reader = csv.reader(text, delimiter=delimiter, quotechar=quote, skipinitialspace=True)
+    try:
+        return [(first + reader.line_num, row) for row in reader]
+    except csv.Error as error:
+        raise InputError(f"{path}, line {first + reader.line_num}: {error}. Check its quotation marks.") from error
+
+
 def read_table(path: Path, expected: Sequence[str] = (), known: Collection[str] = ()) -> Table:
     """Read a table separated by tabs, semicolons or commas. It has the `expected` columns, and may have the `known`."""
     text = read_text(path)
-    if control := CONTROL_CHARACTER.search(text):
-        line = text.count("\n", 0, control.start()) + 1
-        raise InputError(f"{path}, line {line}: holds the control character {control[0]!r}. Save it as plain UTF-8.")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(f"{path}, line {line}: holds the control character NUL. Save it as plain UTF-8.")
     lines = text.split("\n")
     first, delimiter = _header(lines[: 5 * MOST_TITLE_LINES], [*expected, *known])
-    reader = csv.reader(io.StringIO("\n".join(lines[first:])), delimiter=delimiter, skipinitialspace=True)
-    try:
-        numbered = [(first + reader.line_num, row) for row in reader]
-    except csv.Error as error:
-        raise InputError(f"{path}, line {first + reader.line_num}: {error}. Check its quotation marks.") from error
-    kept = []
-    for line, row in numbered:
-        if any("\n" in cell and delimiter in cell for cell in row):
-            raise InputError(f"{path}, line {line}: a quoted cell runs over several rows. Check its quotation marks.")
-        if any(cells := [cell.strip() for cell in row]):
-            kept.append((line, cells))
+    numbered = _split(path, lines, first, delimiter, '"')
+    swallowing = [line for line, row in numbered if any("\n" in cell and delimiter in cell for cell in row)]
+    if swallowing and delimiter != "\t":
+        raise InputError(
+            f"{path}, line {swallowing[0]}: a quoted cell runs over several rows. Check its quotation marks."
+        )
+    if swallowing:  # Stimulus programs write text into a TSV as it is, opening mark and all.
+        numbered = _split(path, lines, first, delimiter, None)
+    kept = [(line, cells) for line, row in numbered if any(cells := [cell.strip() for cell in row])]
     columns = kept[0][1] if kept else []
     while columns and not columns[-1]:
         columns.pop()
-    table = Table(path, columns, [], [])
+    table = Table(path, columns, [], [], bool(swallowing))
     table.require(*expected)
     for line, cells in kept[1:]:
         if any(cells[len(columns) :]):

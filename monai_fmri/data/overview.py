@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from monai_fmri.cohorts.events import as_texts
 from monai_fmri.cohorts.ledger import Ledger
 from monai_fmri.cohorts.records import Cohort
 from monai_fmri.cohorts.windows import cut_windows
@@ -49,7 +50,7 @@ def overview(cohort: Cohort, confounds: object, problems: Problems) -> tuple[lis
         "Repetition times": _tally(f"{run.repetition_time:g} s" for run in runs),
         "Events by class": _tally(event.label for run in runs for event in run.events if event.wanted),
         "Participant columns": ", ".join(cohort.participants.values) or "none",
-        "Confounds": ", ".join(strategy.confounds) or "none",
+        "Confounds": ", ".join(as_texts(strategy.confounds)) or "none",
         "Motion": _motion(cohort),
     }
     samples = None

@@ -40,6 +40,9 @@ class Strategy:
             elif run.confounds is None or lacking:
                 needed = ", ".join(lacking or as_texts(self.confounds))
                 problems.add(f"{run.entry.confounds or run.entry.image[0]}: no confounds {needed}. {remedy}", run.name)
+            elif not set(as_texts(self.confounds)) <= set(STANDARD):
+                with problems.collect(run.name):
+                    self.regressors(run)
 
     def notes(self, runs: list[Run], given: Any) -> list[str]:
         passed_over = [

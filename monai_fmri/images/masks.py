@@ -10,7 +10,10 @@ from monai_fmri.images.voxels import read_volume
 
 # In a graded map most steps between voxels go on in the same direction; between labels, at most a third do.
 GRADED_SHARE = 0.4
-LEAST_PEAK_PERCENT = 75
+# Labels are numbered in turn, whereas the few levels of a coarse map in percent are far apart.
+LEAST_PEAK_PERCENT, LEAST_STEP_PERCENT = 80, 5
+# Resampling with splines rings at an edge.
+OVERSHOOT = 1.6
 
 
 def read_mask(path: Path, one_region: bool = False) -> tuple[np.ndarray, Grid]:
@@ -19,17 +22,24 @@ def read_mask(path: Path, one_region: bool = False) -> tuple[np.ndarray, Grid]:
     values = np.unique(volume[volume > 0])
     if not len(values):
         raise InputError(f"{path}: the mask is empty.")
-    peak, is_whole = float(values[-1]), bool((values == values.round()).all())
+    peak = float(values[-1])
     if len(values) == 1 or peak < 1.01:
         return volume > (0.5 if 0.5 < peak < 1.01 else 0), grid
-    is_graded = not is_whole or _is_graded(volume)
-    # Labels are numbered in turn, whereas the few levels of a coarse probability map are far apart.
-    if peak <= 101 and (peak > 50 if is_graded else peak >= LEAST_PEAK_PERCENT and len(values) < peak / 4):
-        return volume > 50, grid
+    # Labels that were stored with a scale factor are not whole, but there are no more of them than the largest.
+    is_graded = len(values) > peak + 0.5 or _is_graded(volume)
+    is_coarse_percent = LEAST_PEAK_PERCENT <= peak <= 101 and np.diff(values).min() >= LEAST_STEP_PERCENT
+    for full in (1, 100):
+        if is_coarse_percent and full == 100 or is_graded and full / 2 < peak < OVERSHOOT * full:
+            return volume > full / 2, grid
     if one_region and not is_graded:
         raise InputError(
             f"{path}: a label image of {len(values)} regions, but `mask` takes one. Save the regions to analyse as an "
             "image of zeros and ones; to name peaks by them, give this one as `atlas`."
+        )
+    if one_region and round(peak) == 255:
+        raise InputError(
+            f"{path}: graded from 0 to 255, so it may be probabilities or a picture of a brain. Save the voxels to "
+            "analyse as an image of zeros and ones."
         )
     return volume > 0, grid
 

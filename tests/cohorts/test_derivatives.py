@@ -1,6 +1,7 @@
 """fMRIPrep and HCP folders of every age: the right image, the right events, and no silent fall-back."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -161,3 +162,63 @@ def test_runs_without_events_in_a_raw_folder_are_not_told_to_set_raw_dir(study):
     with pytest.raises(InputError, match="no events file.*needs an events.tsv") as refusal:
         load_cohort(study)
     assert "raw_dir" not in str(refusal.value)
+
+
+PREPROCESSED = f"{MNI}_desc-preproc_bold.nii.gz"
+
+
+@pytest.mark.parametrize("place", ["preproc/fmriprep-23.2.0", "fmriprep/23.2.0/output"])
+@pytest.mark.parametrize("raw", ["", "sourcedata/raw", "bids"])
+def test_derivatives_and_their_events_are_found_at_any_usual_depth(place, raw, tmp_path):
+    folder = derive(write_study(tmp_path / raw, 2), tmp_path / "derivatives" / place, PREPROCESSED)
+    (folder / "dataset_description.json").write_text('{"DatasetLinks": {"raw": "doi:10/x", "anat": "../anat"}}')
+    (folder.parent / "anat/sub-01").mkdir(parents=True)
+    runs = load_cohort(tmp_path).runs
+    assert [run.entry.events for run in runs] == tables(tmp_path / raw)
+    assert all(run.entry.image[0].is_relative_to(folder) for run in runs)
+
+
+def test_spms_derivatives_are_not_passed_over_and_the_way_out_works(study):
+    folder = derive(study, study / "derivatives/spm", "bold.nii.gz")
+    with pytest.raises(InputError, match=f"give that folder as the data, with --raw_dir {study}"):
+        load_cohort(study)
+    assert len(load_cohort(folder, raw_dir=study).runs) == 4
+    for image in images(folder):
+        image.rename(image.with_name(f"swr{image.name}"))
+    with pytest.raises(InputError, match="list them in a `data_list`"):
+        load_cohort(study)
+
+
+def test_another_study_above_a_derivative_does_not_lend_its_events(study, tmp_path):
+    folder = derive(write_study(tmp_path / "other", 5), study / "pilot/fmriprep", PREPROCESSED)
+    with pytest.raises(InputError, match="folder above it may be another study's"):
+        load_cohort(folder)
+
+
+def test_a_label_with_a_dot_is_a_run_and_the_image_without_an_entity_can_be_chosen(study):
+    for path in (images(study)[0], tables(study)[0]):
+        shutil.copy(path, path.with_name(path.name.replace("_run", "_acq-1.5mm_run")))
+    plain = images(study)
+    derive(study, study, "rec-moco_bold.nii.gz")
+    assert [run.entry.image[0] for run in load_cohort(study, select={"rec": None}).runs] == plain
+    assert len(plain) == 5
+
+
+def test_space_and_select_apply_to_a_list(tmp_path):
+    root, spaces = write_study(tmp_path, 2, runs=2), ["MNI152NLin6Asym", "MNIPediatricAsym"] * 2
+    rows = zip(["01", "01", "02", "02"], images(root), tables(root), spaces, strict=True)
+    listed = save_table(root / "runs.tsv", ["subject", "image", "events", "space"], rows)
+    for choice in ({"space": spaces[1]}, {"select": {"run": 2}}):
+        cohort = load_cohort(root, data_list=listed, **choice)
+        assert [run.entry.image[0] for run in cohort.runs] == images(root)[1::2]
+        assert reasons(cohort) == {"not among the chosen entities": 2}
+    with pytest.raises(InputError, match="no listed run has echo-2"):
+        load_cohort(root, data_list=listed, select={"echo": 2})
+
+
+def test_a_subject_is_listed_with_the_reason_that_was_not_asked_for(tmp_path):
+    root = write_study(tmp_path, 2, runs=3)
+    for path in [*images(root), *tables(root)]:
+        path.rename(path.with_name(re.sub("task-[^_]+", "task-x" if "run-1" in path.name else "task-y", path.name)))
+    next(derive(root, root / "derivatives/fmriprep", PREPROCESSED).glob("sub-02/func/*task-x*")).unlink()
+    assert Ledger.of(load_cohort(root, task="x")).reasons("subject") == {"not preprocessed": {"02": 1}}

@@ -295,3 +295,25 @@ def test_a_timing_file_that_a_spreadsheet_spoiled(text, cause, tmp_path):
     (tmp_path / "a.txt").write_text(text)
     with pytest.raises(InputError, match=f"a.txt, line 1: .*{cause}"):
         read_timing(tmp_path / "a.txt")
+
+
+@pytest.mark.parametrize("cell", ['"Alice', "\x1b"])
+def test_a_stray_mark_stops_the_job_only_in_a_cell_that_is_read(cell, study):
+    clean, table = wanted(load_cohort(study)), tables(study)[0]
+    header, *rows = table.read_text().splitlines()
+    table.write_text("\n".join([f"{header}\tword", f"{rows[0]}\t{cell}", *(f"{row}\tw" for row in rows[1:])]))
+    assert wanted(load_cohort(study)) == clean
+    with pytest.raises(InputError, match="line 2: `word` (starts with a quotation|holds the control)"):
+        load_cohort(study, events=EventRules(label_column="word"))
+
+
+def test_durations_in_milliseconds_are_an_error(study):
+    save_table(tables(study)[0], COLUMNS, [(4, 8000, "face"), (24, 8000, "house")])
+    with pytest.raises(InputError, match="its events last 8000 s"):
+        load_cohort(study)
+
+
+def test_datalist_checks_confounds_of_any_name(study):
+    write_confounds(study, {})
+    with pytest.raises(SystemExit, match="no column `pulse`"):
+        main(["datalist", str(study), "--confounds", "pulse"])
