@@ -15,10 +15,10 @@ from benchmarks.commands import BUNDLES, bundle_command, timed
 from benchmarks.timing import seconds
 from monai_fmri.cohorts.simulation.axcpt import simulate_axcpt
 from monai_fmri.cohorts.simulation.blocks import simulate_blocks
-from monai_fmri.engines.linear_prognosis import LinearPrognosis
-from monai_fmri.evaluation.permutations import linear_aucs, permuted_labels
+from monai_fmri.evaluation.cross_validation import refitting_test
 from monai_fmri.experiments.wiring import Wiring
 from monai_fmri.files import read_json
+from monai_fmri.parts import KernelRidge
 
 
 def whole_brain_study(scratch, effect=1.0, seed=0):
@@ -49,22 +49,21 @@ def permutations(side, scratch):
         return None
     settings = {"dataset_dir": str(scratch / "patients"), "cache_dir": str(scratch), "target": "responder"}
     wiring = Wiring(read_json(BUNDLES / "axcpt/train.json") | settings, BUNDLES)
-    responses, subjects = wiring["responses"], wiring["subjects"]
-    labels = np.array([wiring["outcome_of"][subject] for subject in subjects])
-    folds = [
-        (responses.rows(split.train + split.validation), responses.rows(split.test)) for split in wiring["splits"][:5]
-    ]
+    cases, splits = wiring["study"].cases, wiring["study"].splits[:5]
+    widths = cases.features.space.smoothing_widths
+    features, _, _ = (
+        np.asarray(cases.features),
+        cases.features.responses(widths[0]),
+        cases.features.responses(widths[-1]),
+    )
 
     def ours():
-        models = [LinearPrognosis(responses, *fold) for fold in folds]
-        linear_aucs(models, permuted_labels(labels, [0] * len(labels), subjects, 1000, 0))
+        refitting_test("linear", KernelRidge(), cases, splits, 1000, 0)
 
     def peer():
-        features, model = (
-            np.array(responses.values[0]).reshape(len(labels), -1),
-            make_pipeline(StandardScaler(), RidgeClassifier()),
-        )
-        permutation_test_score(model, features, labels, cv=folds, n_permutations=1000, n_jobs=os.cpu_count())
+        folds = [(cases.rows_of(split.train + split.validation), cases.rows_of(split.test)) for split in splits]
+        model = make_pipeline(StandardScaler(), RidgeClassifier())
+        permutation_test_score(model, features, cases.y, cv=folds, n_permutations=1000, n_jobs=os.cpu_count())
 
     taken = seconds(ours if side == "ours" else peer, 1, 0)
     get_reusable_executor().shutdown(kill_workers=True)  # Idle joblib workers would keep this process alive.

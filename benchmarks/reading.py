@@ -16,6 +16,7 @@ from monai_fmri.cohorts.tables import write_table
 from monai_fmri.data.prepare import prepare
 from monai_fmri.images.grids import Grid
 from monai_fmri.images.voxels import write_image
+from monai_fmri.transforms import CropToMask
 
 GRID = Grid((91, 109, 91), affines.from_matvec(np.diag([-2.0, 2, 2]), [90, -126, -72]))
 N_FRAMES = 284
@@ -39,7 +40,7 @@ def write_run(scratch):
 
 def prepared(scratch, cache="cache"):
     cohort = load_cohort(scratch / "hcp_size")
-    return cohort, prepare(cohort, cache_dir=scratch / cache, box_size=HCP_BOX)
+    return cohort, prepare(cohort, cache_dir=scratch / cache, crop=CropToMask(size=HCP_BOX))
 
 
 def load_and_clean(path):

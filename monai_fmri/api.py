@@ -10,9 +10,10 @@ import pandas as pd
 import torch
 from monai.bundle import create_workflow
 
-from monai_fmri.cohorts.tables import unescaped
-from monai_fmri.errors import InputError, as_input_error
-from monai_fmri.experiments.applying import with_new_data
+from monai_fmri.cohorts.tables import Row, unescaped
+from monai_fmri.errors import as_input_error
+from monai_fmri.experiments.applying import new_scans
+from monai_fmri.experiments.config_files import config_files
 from monai_fmri.experiments.models import BUNDLE_OF_KIND, TrainedModel, load_model
 from monai_fmri.experiments.network_inputs import network_inputs as inputs_of
 from monai_fmri.experiments.settings import LITERAL, Verbatim, refuse_unknown
@@ -49,11 +50,7 @@ def run(bundle: str | Path, config: str | Sequence[str] = "train", **settings: A
         config: A config's name without `.json`, or several, such as `["train", "paper"]`.
         **settings: As on the command line.
     """
-    shipped = resource("bundles") / bundle
-    folder = shipped if isinstance(bundle, str) and shipped.is_dir() else Path(bundle)
-    files = [folder / f"{name}.json" for name in ([config] if isinstance(config, str) else config)]
-    if missing := [file for file in files if not file.is_file()]:
-        raise InputError(f"{missing[0]}: no such config.")
+    files = config_files(bundle, [config] if isinstance(config, str) else config)
     with as_input_error():
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "parsing config_file")
@@ -67,20 +64,21 @@ def predict(model: TrainedModel | str | Path, dataset_dir: str | Path | None, **
     """Predict new scans with a finished run or an exported bundle. `settings` are those of `inference.json`."""
     model = model if isinstance(model, TrainedModel) else load_model(model, trust=settings.get("trust"))
     settings |= {"model_dir": model.source, "dataset_dir": dataset_dir, "trust": list(model.trust)}
-    return run(BUNDLE_OF_KIND[model.recipe["kind"]], "inference", **settings)
+    return run(BUNDLE_OF_KIND[model.spec.kind], "inference", **settings)
 
 
 def network_inputs(
     model: TrainedModel, dataset_dir: str | Path | None, **settings: Any
-) -> Iterator[tuple[dict[str, Any], torch.Tensor]]:
+) -> Iterator[tuple[Row, torch.Tensor]]:
     """Each case that `predict` would predict, and the tensor on which the model's bare network gives that prediction.
 
     The tensor is `(channels, X, Y, Z)`; an exported bundle's `metadata.json` names the channels.
     """
-    folder = resource("bundles") / BUNDLE_OF_KIND[model.recipe["kind"]]
+    folder = resource("bundles") / BUNDLE_OF_KIND[model.spec.kind]
     config = read_json(folder / "inference.json")
     for name in settings.keys() - config.keys():
         refuse_unknown(name, config)
     with as_input_error():
-        wiring = with_new_data(Wiring(config | settings | {"dataset_dir": dataset_dir}, folder, {"model": model}))
-    return inputs_of(model, wiring["samples"], wiring["store"])
+        wiring = Wiring(config | settings | {"dataset_dir": dataset_dir}, folder, {"model": model})
+        new_scans(wiring)
+        return inputs_of(model, wiring["features"])

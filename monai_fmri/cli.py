@@ -1,19 +1,32 @@
-"""The `monai-fmri` command: everything that is not an experiment. Imports wait until a command needs them."""
+"""The `monai-fmri` command. Imports wait until a command needs them."""
 
 import argparse
 import ast
+import gc
 import json
 import shutil
-from collections.abc import Sequence
+import sys
+import textwrap
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
 from monai_fmri import __version__
 from monai_fmri.errors import InputError, exit_on_user_error
-from monai_fmri.files import require_empty, resource
+from monai_fmri.experiments.config_files import config_files
+from monai_fmri.experiments.settings import MEANINGS, SETTINGS, TOPICS, checked, shown
+from monai_fmri.files import Json, JsonValue, read_json, require_empty, resource
 
-SIMULATION_OPTIONS: dict[str, dict[str, Any]] = {
+RUN_HELP = """usage: monai-fmri run BUNDLE [CONFIG ...] [--SETTING VALUE ...]
+
+BUNDLE is band, band_transfer, axcpt or a folder. CONFIG is train (the default), evaluate or inference, and then any
+overlays: the bundle's by name, such as paper, or files of your own ending in .json."""
+DATALIST_SETTINGS = (
+    "data_list", "task", "session", "exclude", "space", "select", "raw_dir", "participants", "repetition_time",
+    "benchmark", "phase_encoding", "label_column", "conditions", "event_filter", "confounds", "within_subject",
+)  # fmt: skip
+SIMULATION_OPTIONS: dict[str, Json] = {
     "subjects": {"type": int},
     "runs": {"type": int, "help": "for each subject (blocks, axcpt)"},
     "effect": {"type": float, "help": "the planted response, in percent signal change; 0 for none"},
@@ -28,33 +41,69 @@ SIMULATION_OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def _literal(text: str) -> Any:
-    """A list or a mapping as the bundles' command line takes it, or as JSON; else the text itself."""
-    for parse in (ast.literal_eval, json.loads) if text.lstrip().startswith(("[", "{", "(")) else ():
+def _literal(text: str) -> object:
+    """A number, a list or a mapping, as Python or JSON writes it; else the text itself."""
+    for parse in (ast.literal_eval, json.loads):
         with suppress(ValueError, SyntaxError):
             return parse(text)
     return text
 
 
-def _mapping(text: str) -> dict[str, Any]:
-    if not isinstance(value := _literal(text), dict):
-        raise argparse.ArgumentTypeError("""expected a mapping, as in "{'echo': 2}\"""")
-    return value
+def _value(name: str, words: list[str]) -> object:
+    """A setting from the shell's words. Names and paths stay text, and a list's items may also be joined by commas."""
+    kind = SETTINGS.get(name)
+    if not words:
+        return True
+    if kind is None or (words[0].lstrip().startswith(("[", "{", "(")) and (kind.is_list or not kind.is_text)):
+        return _literal(" ".join(words))
+    items = words[0].split(",") if len(words) == 1 and kind.is_list else words
+    values = [item if kind.is_text else _literal(item) for item in items]
+    return values[0] if len(values) == 1 else values
 
 
-def _flag(text: str) -> bool:
-    return ("false", "true").index(text.lower()) == 1
+def _settings(words: list[str]) -> Json:
+    """From `--name value ...` and `--name=value`."""
+    given: dict[str, list[str]] = {}
+    for word in words:
+        if word.startswith("--"):
+            name, equals, value = word[2:].partition("=")
+            given[name] = [value] if equals else []
+        elif not given:
+            raise InputError(f"{word!r} belongs to no setting. Write settings as --name value.")
+        else:
+            given[name].append(word)
+    return {name: _value(name, values) for name, values in given.items()}
 
 
-SELECTION_OPTIONS: dict[str, dict[str, Any]] = {
-    **dict.fromkeys(
-        ("task", "session", "conditions", "exclude", "confounds", "phase_encoding"), {"nargs": "+", "type": _literal}
-    ),
-    **dict.fromkeys(("data_list", "label_column", "space", "raw_dir", "benchmark", "participants"), {}),
-    **dict.fromkeys(("select", "event_filter"), {"type": _mapping, "metavar": "MAPPING"}),
-    "repetition_time": {"type": float},
-    "within_subject": {"nargs": "?", "const": True, "type": _flag},
-}
+def _settings_help(defaults: Json) -> str:
+    lines = []
+    for topic, names in TOPICS.items():
+        if listed := [name for name in names if name in defaults]:
+            lines += ["", f"{topic}:"]
+        for name in listed:
+            default = f" (default: {text})" if (text := shown(defaults[name])) else ""
+            lines += textwrap.wrap(
+                f"{'--' + name:<24}{MEANINGS[name]}{default}", 118, initial_indent="  ", subsequent_indent=" " * 26
+            )
+    return "\n".join(lines)
+
+
+def run(words: list[str]) -> None:
+    """Parsed by hand, because the settings depend on the bundle."""
+    names = list(takewhile(lambda word: not word.startswith("-"), words))
+    bundle, *configs = names or ["band"]
+    if not configs or configs[0] not in ("train", "evaluate", "inference"):
+        configs.insert(0, "train")
+    files = config_files(bundle, configs)
+    if not names or {"-h", "--help"} & set(words):
+        defaults = {name: value for file in files for name, value in read_json(file).items()}
+        print(f"{RUN_HELP}\n\nSettings of {bundle} {' '.join(configs)}\n{_settings_help(defaults)}")
+        return
+    from monai_fmri import api
+
+    sys.path.append(str(Path.cwd()))  # As under `python -m`, a config may name a file of your own here.
+    gc.freeze()  # As in `check_settings`.
+    api.run(bundle, configs, **_settings(words[len(names) :]))
 
 
 def copy_bundles(dest: Path) -> None:
@@ -66,16 +115,14 @@ def copy_bundles(dest: Path) -> None:
     print(f"Copied {', '.join(bundle.name for bundle in bundles)} to {dest}")
 
 
-def list_data(dir: Path, output: Path | None = None, **settings: Any) -> None:
+def list_data(dir: Path, output: Path | None = None, **words: list[str]) -> None:
     from monai_fmri.cohorts.data_list import write_data_list
     from monai_fmri.cohorts.events import EventRules
     from monai_fmri.cohorts.load import load_cohort
     from monai_fmri.data.overview import overview
     from monai_fmri.errors import Problems
 
-    settings = {
-        name: value[0] if isinstance(value, list) and len(value) == 1 else value for name, value in settings.items()
-    }
+    settings = {name: checked(name, _value(name, given)) for name, given in words.items()}
     rules = {name: settings.pop(name) for name in ("label_column", "conditions", "event_filter") if name in settings}
     problems = Problems()
     cohort = load_cohort(dir, events=EventRules(**rules, all_listed=True), problems=problems, **settings)
@@ -88,12 +135,12 @@ def list_data(dir: Path, output: Path | None = None, **settings: Any) -> None:
         print(f"Wrote {output}; its paths are relative to {dir}.")
 
 
-def simulate(dest: Path, design: str, **options: Any) -> None:
+def simulate(dest: Path, design: str, **options: JsonValue) -> None:
     import inspect
 
     from monai_fmri.cohorts.simulation import axcpt, blocks, hcp
 
-    simulators: dict[str, Any] = {
+    simulators: dict[str, Callable[..., Path]] = {
         "blocks": blocks.simulate_blocks,
         "hcp": hcp.simulate_hcp,
         "axcpt": axcpt.simulate_axcpt,
@@ -107,20 +154,18 @@ def simulate(dest: Path, design: str, **options: Any) -> None:
     print(f"Wrote a simulated cohort to {simulators[design](dest, **options)}; simulation.json says what is planted.")
 
 
-def export(model_dir: Path, dest: Path, **options: Any) -> None:
+def export(model_dir: Path, dest: Path, **options: JsonValue) -> None:
     from monai_fmri.experiments.export import export_bundle
 
     print(f"Exported to {export_bundle(model_dir, dest, **options)}. Complete docs/README.md before you share it.")
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "monai-fmri", description="Tools round the bundles. Experiments run with `python -m monai.bundle run`."
-    )
+    parser = argparse.ArgumentParser("monai-fmri", description="Learn from task fMRI.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(name: str, job: Any, help: str, paths: Sequence[str], options: dict[str, dict[str, Any]]) -> None:
+    def command(name: str, job: Callable[..., None], help: str, paths: Sequence[str], options: dict[str, Json]) -> None:
         sub = commands.add_parser(name, help=help, description=help, argument_default=argparse.SUPPRESS)
         sub.set_defaults(job=job)
         for path in paths:
@@ -132,14 +177,25 @@ def _parser() -> argparse.ArgumentParser:
     design = {"design": {"choices": ["blocks", "hcp", "axcpt"], "default": "blocks"}}
     credits = {"authors": {"help": "who made the model"}, "data_source": {"help": "where its data came from"}}
     trust = {"trust": {"nargs": "+", "metavar": "CLASS", "help": "classes of your own that the model may build"}}
+    selection = {name: {"nargs": "*", "metavar": "VALUE", "help": MEANINGS[name]} for name in DATALIST_SETTINGS}
+    commands.add_parser("run", help="train, evaluate or predict with a bundle; `run BUNDLE --help` lists its settings")
     command("bundles", copy_bundles, "copy the bundles to a folder", ["dest"], {})
-    command("datalist", list_data, "check a folder and print what was found", ["dir"], output | SELECTION_OPTIONS)
+    command("datalist", list_data, "check a folder and print what was found", ["dir"], output | selection)
     command("simulate", simulate, "write a simulated cohort with a known answer", ["dest"], design | SIMULATION_OPTIONS)
-    command("export", export, "make a model-zoo entry of a finished run", ["model_dir", "dest"], credits | trust)
+    command(
+        "export",
+        export,
+        "make a model-zoo entry of a run, or renew an old entry",
+        ["model_dir", "dest"],
+        credits | trust,
+    )
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    options = vars(_parser().parse_args(arguments))
+    words = list(sys.argv[1:] if arguments is None else arguments)
     with exit_on_user_error():
-        options.pop("job")(**options)
+        if words[:1] == ["run"]:
+            return run(words[1:])
+        options = vars(_parser().parse_args(words))
+        return options.pop("job")(**options)

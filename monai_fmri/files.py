@@ -12,6 +12,9 @@ from monai_fmri.errors import InputError
 
 MAX_TEXT_BYTES = 128 * 2**20
 UNFINISHED = ".unfinished"
+# What a JSON file holds: the one place below `experiments` where values have no declared type.
+JsonValue = Any
+Json = dict[str, JsonValue]
 
 
 @contextmanager
@@ -48,7 +51,7 @@ def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode())
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Path, content: JsonValue) -> None:
     write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
 
 
@@ -79,7 +82,7 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: not UTF-8 text (byte {error.start}). Save it again as UTF-8.") from error
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> Json:
     try:
         content = json.loads(read_text(path))
     except json.JSONDecodeError as error:
@@ -89,7 +92,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def check_format(path: Path, content: dict[str, Any], newest: int) -> None:
+def check_format(path: Path, content: Json, newest: int) -> None:
     version = content.get("format_version", 1)
     if not isinstance(version, int) or version > newest:
         raise InputError(f"{path}: format version {version} is newer than this release reads. Upgrade monai_fmri.")

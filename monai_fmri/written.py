@@ -23,7 +23,7 @@ def record(folder: Path, *names: str) -> None:
         stream.writelines(f"\n{json.dumps(name)}" for name in names)
 
 
-def own(folder: Path, name: str) -> Path:
+def claim_file(folder: Path, name: str) -> Path:
     """The path of a file about to be written. It is recorded first, so that a killed job leaves nothing unlisted."""
     if name not in written_in(folder):
         if os.path.lexists(folder / name):

@@ -1,5 +1,7 @@
 import os
 import shutil
+from contextlib import nullcontext
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -38,10 +40,12 @@ def once(common_folder):
 
 
 @pytest.fixture
-def run(tmp_path_factory):
+def run(tmp_path_factory, request):
     def run_bundle(dataset_dir, bundle="band", config="train", **settings):
         settings.setdefault("output_dir", tmp_path_factory.mktemp("out"))
-        return api.run(bundle, config.split(), dataset_dir=dataset_dir, **settings)
+        # Rendering figures is a third of a small job, so it is left to the tests of the report and the manual.
+        with nullcontext() if request.path.parent.name == "report" else patch("matplotlib.figure.Figure.savefig"):
+            return api.run(bundle, config.split(), dataset_dir=dataset_dir, **settings)
 
     return run_bundle
 

@@ -5,13 +5,16 @@ import shutil
 
 import pytest
 
-from monai_fmri import api
+from monai_fmri import api, parts
+from monai_fmri.errors import InputError
 from monai_fmri.experiments.settings import SETTINGS
 from tests.studies import ROOT, images, tables
 
 LAYERS = (
-    "errors files written images transforms cohorts data networks engines evaluation explain report experiments api cli"
+    "errors files written tensor_files process_group images transforms spaces cohorts data features networks engines "
+    "estimators targets evaluation explain report experiments parts api cli"
 )
+SOURCES = sorted((ROOT / "monai_fmri").rglob("*.py"))
 
 
 def test_imports_point_only_upwards():
@@ -43,14 +46,28 @@ def test_no_setting_is_dead(config):
         assert re.search(rf"@{name}\b", wiring) or f'"{name}"' in source, name
 
 
-def test_shared_files_are_the_same_in_every_bundle():
-    for name, bundles in (
-        ("logging.conf", "*"),
-        ("multi_gpu_train.json", "*"),
-        ("evaluate.json", "band*"),
-        ("inference.json", "band*"),
-    ):
-        assert len({path.read_text() for path in (ROOT / "bundles").glob(f"{bundles}/{name}")}) == 1
+def test_no_config_is_written_twice():
+    texts = [path.read_text() for path in (ROOT / "bundles").glob("*/*") if not path.is_symlink()]
+    assert len(set(texts)) == len(texts)
+
+
+def test_configs_name_only_public_parts_and_the_manual_lists_those():
+    configs = "".join(path.read_text() for path in (ROOT / "bundles").glob("*/*.json"))
+    names = set(re.findall(r"monai_fmri\.([\w.]+)", configs))
+    assert {name.partition(".")[0] for name in names} == {"parts", "networks", "transforms"}
+    assert {name.removeprefix("parts.") for name in names if name.startswith("parts.")} <= set(parts.__all__)
+    page = (ROOT / "docs/architecture.md").read_text().partition("## Public parts")[2].partition("\n## ")[0]
+    assert set(re.findall(r"`(\w+)`", page)) == set(parts.__all__)
+
+
+def test_only_experiments_and_json_are_untyped():
+    for path in (path for path in SOURCES if path.parent.name != "experiments" and path.stem not in ("api", "files")):
+        assert not re.search(r"\bAny\b|\bWiring\b", path.read_text()), path
+
+
+def test_a_transfer_needs_its_source():
+    with pytest.raises(InputError, match="set `model_dir`"):
+        api.run("band_transfer")
 
 
 def test_an_encoder_a_transform_and_a_source_are_each_one_json_entry(clean_study, tmp_path, run):

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from monai_fmri.cli import main
-from monai_fmri.experiments.settings import SETTINGS
 from monai_fmri.files import read_json
+from tests.settings_page import PAGE, made
 from tests.studies import BRAIN, ROOT, bold, save_image, save_table
 
 BLOCK = re.compile(r"(<!-- not run: .*? -->\n)?```(sh|python)\n(.*?)```", re.DOTALL)
@@ -64,6 +64,5 @@ def test_even_commands_that_are_not_run_name_real_configs_and_settings(page):
                 assert set(re.findall(r" --(\w+)", line.partition("--config_file")[2])) <= known
 
 
-def test_every_setting_is_in_the_reference():
-    reference = (ROOT / "docs/settings.md").read_text()
-    assert [name for name in SETTINGS if f"`{name}`" not in reference] == []
+def test_the_settings_page_is_what_the_settings_say():
+    assert PAGE.read_text() == made(), "run `python -m tests.settings_page`"

@@ -4,6 +4,7 @@ import logging
 import shutil
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -14,14 +15,10 @@ from threadpoolctl import threadpool_limits
 from monai_fmri import api
 from monai_fmri.cohorts.simulation.axcpt import simulate_axcpt
 from monai_fmri.cohorts.simulation.blocks import simulate_blocks
-from monai_fmri.cohorts.splits import make_splits
-from monai_fmri.engines.linear_prognosis import LinearPrognosis
-from monai_fmri.engines.subject_inputs import as_logits
-from monai_fmri.evaluation.permutations import linear_aucs, permutation_result, permuted_labels
-from monai_fmri.evaluation.predictions import Predictions
-from monai_fmri.evaluation.prognosis_metrics import prognosis_metrics
+from monai_fmri.evaluation.cross_validation import cross_validate
 from monai_fmri.experiments.wiring import Wiring
 from monai_fmri.files import read_json, resource
+from monai_fmri.parts import KernelRidge, Splitter, TwoClasses
 
 
 def covers(bounds, truth):
@@ -37,28 +34,21 @@ def prognosis_null(seed, outcomes=25, permutations=199):
         settings = {"dataset_dir": str(data), "cache_dir": scratch, "target": "responder"}
         bundle = resource("bundles") / "axcpt"
         wiring = Wiring(read_json(bundle / "train.json") | settings, bundle)
-        responses, subjects, sites = wiring["responses"], wiring["subjects"], wiring["site_of"]
-    rows = []
-    for draw in range(seed * outcomes, (seed + 1) * outcomes):
-        labels = np.random.default_rng([draw, 7]).permutation(len(subjects)) % 2
-        splits = make_splits(dict(zip(subjects, labels, strict=True)), folds=5, seed=draw)[:5]
-        models, cases, folds = [], [], []
-        for split in splits:
-            train, test = responses.rows(split.train + split.validation), responses.rows(split.test)
-            models.append(LinearPrognosis(responses, train, test))
-            folds.append({"model": as_logits(models[-1].fit(labels[None, train]).test[0]).softmax(1)})
-            cases += [({"subject": subjects[row]}, labels[row], subjects[row], split) for row in test]
-        metrics = prognosis_metrics(Predictions.of(["no", "yes"], cases, folds), simulated=True)
-        strata = {name: (split.fold, sites[name]) for split in splits for name in split.test}
-        label_sets = permuted_labels(labels, [strata[name] for name in subjects], subjects, permutations, draw)
-        rows.append(
-            {
-                "auc": metrics["auc"],
-                "rejects at 5%": permutation_result("linear", linear_aucs(models, label_sets))["p_value"] <= 0.05,
-                "auc interval covers": covers(metrics["auc_ci"], 0.5),
-                "accuracy interval covers": covers(metrics["accuracy_ci"], 0.5),
-            }
-        )
+        cases, rows = wiring["cases"], []
+        for draw in range(seed * outcomes, (seed + 1) * outcomes):
+            labels = replace(cases.target.labels, y=np.random.default_rng([draw, 7]).permutation(len(cases.y)) % 2)
+            cases.target, splits = TwoClasses(labels), Splitter(5, seed=draw).split(cases.groups, labels)[:5]
+            cases.controls.values = {}
+            test = {"linear": KernelRidge(), "linear_permutations": permutations}
+            found = cross_validate(lambda _: KernelRidge(), cases, splits, seed=draw, **test).evaluation
+            rows.append(
+                {
+                    "auc": found.scores["auc"].value,
+                    "rejects at 5%": found.tests[0].p_value <= 0.05,
+                    "auc interval covers": covers(found.scores["auc"].interval, 0.5),
+                    "accuracy interval covers": covers(found.scores["accuracy"].interval, 0.5),
+                }
+            )
     return averaged(rows)
 
 

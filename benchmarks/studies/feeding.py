@@ -1,39 +1,41 @@
 """The default attention path at HCP's size, through the trainer: time for a step, and how much of it waits on data."""
 
 import tempfile
-import time
 from pathlib import Path
 
 import torch
 from ignite.engine import Events
 from ignite.handlers import Timer
+from monai.transforms import Compose
 
-from benchmarks.embeddings import HCP_EVENTS, HCP_TRAINING_EVENTS
+from benchmarks.embeddings import HCP_EVENTS, HCP_TRAINING_EVENTS, timed_stage
 from benchmarks.reading import prepared, write_run
 from benchmarks.steps import HCP_BOX, WINDOW
 from monai_fmri.cohorts.windows import cut_windows
-from monai_fmri.data.datasets import SampleDataset, StepSampler, training_loader
+from monai_fmri.data.datasets import SampleDataset, StepSampler
 from monai_fmri.engines.hardware import choose_hardware
 from monai_fmri.engines.losses import ClassLoss
-from monai_fmri.engines.stages import attention_stage
 from monai_fmri.engines.trainer import Trainer
 from monai_fmri.networks.band import AttentionPath
 from monai_fmri.networks.encoders import CompactEncoder
 from monai_fmri.networks.temporal import TransformerHead
+from monai_fmri.parts import NetworkClassifier
 
 BATCH, EPOCHS = 16, 30
 
 
-def _second_epoch(items, store, folder, compile):
+def _second_epoch(samples, store, folder, compile):
     hardware = choose_hardware()
     steps = 100 if hardware.is_gpu else 20
-    path, start = AttentionPath(CompactEncoder(HCP_BOX), TransformerHead(64, WINDOW, 7, heads=4)), time.perf_counter()
-    stage = attention_stage(path, store, items, hardware, folder, 7, [], frame_loss=True)
-    once = (time.perf_counter() - start) / len(items) * HCP_EVENTS
-    sampler = StepSampler(items, BATCH, least_steps=steps)
-    loader = training_loader(SampleDataset(items, stage.source), sampler, hardware.workers, hardware.is_gpu)
+    path = AttentionPath(CompactEncoder(HCP_BOX), TransformerHead(64, WINDOW, 7, heads=4))
+    stage, once = timed_stage(
+        NetworkClassifier(path, hardware, None, Compose(), frame_loss=True), samples, store, folder
+    )
+    once *= HCP_EVENTS / len(samples.items)
+    dataset = stage.precomputed(SampleDataset(stage.train, stage.source))
+    sampler = StepSampler(stage.train, BATCH, least_steps=steps)
     optimizer = torch.optim.AdamW(stage.module.parameters(), fused=True)
-    trainer = Trainer(hardware, 2, loader, stage.module, optimizer, ClassLoss(), stage.prepare_batch, compile=compile)
+    trainer = Trainer(hardware, 2, dataset, sampler, stage.module, optimizer, ClassLoss(), compile=compile)
     if hardware.is_gpu:
         trainer.add_event_handler(Events.ITERATION_COMPLETED, lambda: torch.cuda.synchronize())
     around_loading = {"resume": Events.GET_BATCH_STARTED, "pause": Events.GET_BATCH_COMPLETED}
@@ -52,7 +54,8 @@ def feeding():
     with tempfile.TemporaryDirectory() as scratch:
         write_run(Path(scratch))
         cohort, store = prepared(Path(scratch))
-        items = cut_windows(cohort, window=WINDOW * 0.72).items
+        samples = cut_windows(cohort, window=WINDOW * 0.72)
         return {
-            name: _second_epoch(items, store, Path(scratch, name), name == "compiled") for name in ("eager", "compiled")
+            name: _second_epoch(samples, store, Path(scratch, name), name == "compiled")
+            for name in ("eager", "compiled")
         }

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from monai_fmri.cohorts.bids_folders import image_folder, raw_index
 from monai_fmri.cohorts.bids_index import SURFACES, VOLUMES, BidsFile, BidsIndex, subject_folders
@@ -71,7 +70,9 @@ def _no_volumes(index: BidsIndex) -> str:
     )
 
 
-def _runs_without_images(index: BidsIndex, raw: BidsIndex | None, known: set[Any]) -> list[tuple[BidsFile, str]]:
+def _runs_without_images(
+    index: BidsIndex, raw: BidsIndex | None, known: set[tuple[tuple[str, str], ...]]
+) -> list[tuple[BidsFile, str]]:
     """Runs that only the raw folder has, and events files that belong to no run."""
     found = {file.recording: (file, "not preprocessed") for file in (raw.images() if raw else ())}
     by_subject = defaultdict(list)

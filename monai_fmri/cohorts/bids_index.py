@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from monai_fmri.errors import InputError
-from monai_fmri.files import read_json
+from monai_fmri.files import Json, read_json
 
 VOLUMES = (".nii", ".nii.gz", ".hdr")
 SURFACES = (".dtseries.nii", ".func.gii")
@@ -119,9 +118,9 @@ class BidsIndex:
         ]
         return sorted(found, key=lambda file: _fit(file, image))
 
-    def metadata(self, image: BidsFile) -> dict[str, Any]:
+    def metadata(self, image: BidsFile) -> Json:
         sidecars = self.applying_to(image, ("bold",), (".json",))
-        merged: dict[str, Any] = {}
+        merged: Json = {}
         for file in (file for file in sidecars if file.entities.items() <= image.entities.items()):
             merged |= self._sidecar(file.path)
         # All echoes and parts of a run share its repetition time, and combining them leaves no sidecar of its own.

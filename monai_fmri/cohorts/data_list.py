@@ -6,7 +6,6 @@ import json
 import os
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
 from monai_fmri import __version__
 from monai_fmri.cohorts.bids_index import BidsFile, BidsIndex, entity
@@ -18,7 +17,7 @@ from monai_fmri.cohorts.selection import Selection
 from monai_fmri.cohorts.sidecars import frame_timing, seconds
 from monai_fmri.cohorts.tables import NO_LABEL, as_number, plain_name, read_table
 from monai_fmri.errors import InputError, Problems
-from monai_fmri.files import check_format, read_json, write_json
+from monai_fmri.files import Json, JsonValue, check_format, read_json, write_json
 from monai_fmri.images.headers import numeric_order
 
 FORMAT_VERSION = 2
@@ -74,7 +73,7 @@ def read_data_list(path: Path, root: Path, selection: Selection, problems: Probl
     return listing
 
 
-def _identity(item: Any, root: Path) -> tuple[str, str, str | None, str | None, list[Path]]:
+def _identity(item: JsonValue, root: Path) -> tuple[str, str, str | None, str | None, list[Path]]:
     """Subject, name, task, session and image, as far as the item tells them without any file being opened."""
     item = item if isinstance(item, dict) else {}
     subject, image = (
@@ -88,7 +87,7 @@ def _identity(item: Any, root: Path) -> tuple[str, str, str | None, str | None, 
     return subject, name, task, session, [root / image]
 
 
-def _timing_rows(items: list[Any]) -> list[tuple[int, int]]:
+def _timing_rows(items: list[JsonValue]) -> list[tuple[int, int]]:
     """For each item, its place among those of its subject that name the same events, and their number."""
     rows, sharing = [(0, 1)] * len(items), defaultdict(list)
     for index, item in enumerate(items):
@@ -106,7 +105,7 @@ def _timing_rows(items: list[Any]) -> list[tuple[int, int]]:
     return rows
 
 
-def _is_chosen(item: Any, entities: dict[str, str], known: set[str]) -> bool:
+def _is_chosen(item: JsonValue, entities: dict[str, str], known: set[str]) -> bool:
     """By the item's `space` and `run`, or its image's name. `known` gathers the entities that some item matches."""
     if not isinstance(item, dict) or not entities:
         return True
@@ -126,7 +125,7 @@ def _stated_timing(image: Path, indices: dict[Path, BidsIndex] | None) -> tuple[
     return frame_timing(image, read_json(sidecar) if sidecar.is_file() else {})
 
 
-def _copied_digest(items: list[Any]) -> str:
+def _copied_digest(items: list[JsonValue]) -> str:
     """Tells whether anyone has edited the facts that `write_data_list` copied from other files."""
     kept = [{key: item[key] for key in item if key not in FILE_FIELDS} for item in items if isinstance(item, dict)]
     return hashlib.sha256(json.dumps(sorted(json.dumps(item, sort_keys=True) for item in kept)).encode()).hexdigest()[
@@ -134,7 +133,7 @@ def _copied_digest(items: list[Any]) -> str:
     ]
 
 
-def _table_items(path: Path) -> list[tuple[str, Any, str]]:
+def _table_items(path: Path) -> list[tuple[str, JsonValue, str]]:
     table = read_table(path, ["image"], ID_COLUMNS)
     names = {"subject": table.find(*ID_COLUMNS) or "subject", "confounds": table.find("confounds", "motion")}
     fields = {names.get(name) or table.find(name): name for name in FIELDS}
@@ -142,7 +141,7 @@ def _table_items(path: Path) -> list[tuple[str, Any, str]]:
     times = {name: table.numbers(name) for name in TIME_FIELDS if table.find(name)}
     items = []
     for index, (line, row) in enumerate(zip(table.lines, table.rows, strict=True)):
-        item: dict[str, Any] = {}
+        item: Json = {}
         for column, cell in zip(table.columns, row, strict=False):
             if (fault := table.fault(cell, index, column)) or cell is None:
                 raise InputError(fault)
@@ -160,12 +159,12 @@ def _table_items(path: Path) -> list[tuple[str, Any, str]]:
     return items
 
 
-def _entry(item: Any, root: Path, where: str, indices: dict[Path, BidsIndex] | None) -> Entry:
+def _entry(item: JsonValue, root: Path, where: str, indices: dict[Path, BidsIndex] | None) -> Entry:
     """`indices` is given if the list only copied its timing from sidecars and headers, which then are the truth."""
     if not isinstance(item, dict) or not item.get("image") or item.get("subject") in (None, ""):
         raise InputError(f"{where}: each run needs an `image` and a `subject`, so that splits keep subjects apart.")
 
-    def paths(texts: Any) -> list[Path]:
+    def paths(texts: JsonValue) -> list[Path]:
         found = []
         for text in texts if isinstance(texts, list) else [texts]:
             if not isinstance(text, str):
@@ -179,7 +178,7 @@ def _entry(item: Any, root: Path, where: str, indices: dict[Path, BidsIndex] | N
                 raise InputError(f"{where}: no file matches {path}.")
         return found
 
-    def one(text: Any) -> Path:
+    def one(text: JsonValue) -> Path:
         if len(found := paths(text)) != 1:
             raise InputError(f"{where}: {text} matches {len(found)} files, but one is needed.")
         return found[0]
@@ -222,7 +221,7 @@ def _entry(item: Any, root: Path, where: str, indices: dict[Path, BidsIndex] | N
 
 
 def write_data_list(path: Path, cohort: Cohort) -> None:
-    def stored(value: Any) -> Any:
+    def stored(value: JsonValue) -> JsonValue:
         if isinstance(value, Path):
             return Path(os.path.relpath(value, cohort.root)).as_posix()
         if isinstance(value, dict):
@@ -235,7 +234,7 @@ def write_data_list(path: Path, cohort: Cohort) -> None:
         )
     cohort.participants.subjects()  # Reads the tables that can be read.
     columns = {name: values for name, values in cohort.participants.values.items() if name not in FIELDS}
-    content: dict[str, Any] = {"format_version": FORMAT_VERSION, "written_by": f"monai_fmri {__version__}"}
+    content: Json = {"format_version": FORMAT_VERSION, "written_by": f"monai_fmri {__version__}"}
     content |= {"name": cohort.name, "simulated": cohort.simulated}
     for run in cohort.runs:
         item = vars(run.entry) | {"run_name": run.name, "repetition_time": run.repetition_time}

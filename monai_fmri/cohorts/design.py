@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from monai_fmri.cohorts.records import Event, Run
-from monai_fmri.cohorts.samples import Samples
+from monai_fmri.cohorts.samples import Samples, WindowTiming
 from monai_fmri.images.cleaning import drift_regressors, orthonormal_basis
 
 STEP = 0.05
 SHORTEST_EVENT = 0.5
+# Of a regressor's mean energy: enough to tame responses that overlap almost wholly.
 RIDGE = 0.1
 # Seconds. The response to an instant event peaks after 5 and is over after 12; a block's outlasts it by about 6.
 SHORTEST_RESPONSE = 12.0
@@ -43,14 +44,14 @@ def without_drift(run: Run, design: np.ndarray) -> np.ndarray:
     return design - drift @ (drift.T @ design)
 
 
-def single_event_estimator(samples: Samples, run: Run, cases: Sequence[Event]) -> np.ndarray:
+def single_event_estimator(samples: Samples[WindowTiming], run: Run, cases: Sequence[Event]) -> np.ndarray:
     """`(cases, frames)` weights that estimate each case's response, with the run's other events modelled beside it.
 
     Each row of the events table has its own regressor (least squares, all: Mumford et al. 2012), and responses are
     shrunk towards their common mean. The weights depend on onsets alone: events of the decoded classes all get the
     cohort's median duration, and a joined block sums the stimuli of a stretch that is the same for every block.
     """
-    duration = samples.timing["event_duration"]
+    duration = samples.timing.event_duration or 0.0
     decoded = [event.label in samples.classes or (event.wanted and event.label is None) for event in run.events]
     onsets = np.array([event.onset for event in run.events])
     durations = np.where(decoded, duration, [event.duration for event in run.events])
@@ -65,7 +66,7 @@ def single_event_estimator(samples: Samples, run: Run, cases: Sequence[Event]) -
     penalty = np.trace(gram) / len(gram) * (RIDGE * centring + 1e-6 * np.eye(len(gram)))
     of_event = np.linalg.solve(gram + penalty, design.T)
 
-    stretch = max(samples.timing["short_duration"] - duration, 0) if samples.timing["blocks"] else 0
+    stretch = max((samples.timing.short_duration or 0.0) - duration, 0) if samples.timing.blocks else 0
     after_case = onsets[modelled] - np.array([case.onset for case in cases])[:, None]
     weights = ((after_case > -1e-6) & (after_case < stretch + 1e-6)) @ of_event
     # Unit length, so that noise is as large in every estimate.

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,9 @@ from monai_fmri.cohorts.records import Entry, Event, LeftOut
 from monai_fmri.cohorts.tables import NO_LABEL, NO_VALUE, Table, read_table
 from monai_fmri.cohorts.timing_files import read_timing
 from monai_fmri.errors import InputError
+from monai_fmri.files import Json
 
+Texts = str | int | Sequence[str | int] | None
 TRUTH = {"true": "1", "false": "0"}
 # Seconds. Logs put an event at the trigger a few milliseconds before it.
 ROUNDING = 0.05
@@ -31,7 +32,7 @@ def class_key(label: str) -> str:
     return re.sub(r"^([+-]?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFC", label))
 
 
-def as_texts(values: Any) -> list[str]:
+def as_texts(values: object) -> list[str]:
     """A setting that takes one value or several."""
     if values is None:
         return []
@@ -49,8 +50,8 @@ class EventRules:
     """
 
     label_column: str = "trial_type"
-    conditions: list[str] | dict[str, Any] | None = None
-    event_filter: dict[str, Any] | None = None
+    conditions: list[str] | Json | None = None
+    event_filter: Json | None = None
     cue_and_probe: list[str] | None = None
     labelled: bool = True
     all_listed: bool = False

@@ -1,13 +1,12 @@
 """Groups: who must stay on one side of every split."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from copy import copy
-from typing import Any
 
 import numpy as np
 
 from monai_fmri.cohorts.participants import canonical
-from monai_fmri.cohorts.samples import Sample, Samples
+from monai_fmri.cohorts.samples import Samples
 from monai_fmri.errors import InputError
 
 MOST_NAMED = 10
@@ -86,12 +85,8 @@ class Groups:
         """Meaningless where the groups are runs."""
         return {run.subject: self.of_run[index] for index, run in self.runs.items()}
 
-    def of(self, samples: Sequence[Sample]) -> np.ndarray:
-        return np.array([self.of_run[sample.run] for sample in samples])
-
-    def select(self, samples: Sequence[Sample], names: Collection[str]) -> list[Sample]:
-        wanted = set(names)
-        return [sample for sample in samples if self.of_run.get(sample.run) in wanted]
+    def of(self, runs: Iterable[int]) -> np.ndarray:
+        return np.array([self.of_run[run] for run in runs])
 
     def holding(self, runs: Collection[int]) -> set[str]:
         return {name for index, name in self.of_run.items() if index in runs}
@@ -101,11 +96,3 @@ class Groups:
         wanted = set(names)
         runs = [run for index, run in self.runs.items() if self.of_run[index] in wanted]
         return sorted({run.name if self.kind == "run" else run.subject for run in runs})
-
-    def strata(self, samples: Sequence[Sample], outcomes: dict[str, int] | None = None) -> dict[str, Any]:
-        """What to balance across folds: a group's outcomes, or else the set of classes it has."""
-        found: dict[str, set[int]] = {name: set() for name in self.names}
-        for sample in samples:
-            if sample.run in self.of_run:
-                found[self.of_run[sample.run]].add(outcomes[sample.subject] if outcomes else sample.label)
-        return {name: tuple(sorted(labels)) for name, labels in found.items()}

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
 from monai_fmri.cohorts.records import WITH_ITS_RUN, Cohort, LeftOut
 from monai_fmri.cohorts.samples import Samples
+from monai_fmri.files import Json
 
 UNITS = ("subject", "run", "image", "event")
 LARGE_LOSS = 0.1
@@ -33,7 +33,7 @@ class Ledger:
                 if index not in with_samples:
                     left_out.add("run", samples.reasons.get(index, "none of its events is left"), run.subject)
             runs = [run for index, run in enumerate(cohort.runs) if index in with_samples]
-            if not samples.timing.get("sliding"):
+            if not samples.is_sliding:
                 events = sum(sample.event.count for sample in samples.items)
         if cohort.found.n_entries > len(runs):
             left_out.add("image", WITH_ITS_RUN, count=cohort.found.n_entries - len(runs))
@@ -75,7 +75,7 @@ class Ledger:
                 losses.append(f"{lost} of {lost + self.used[unit]} {unit}s")
         return losses
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         return {
             unit: {
                 "found": self.found[unit],

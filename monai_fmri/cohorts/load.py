@@ -1,13 +1,12 @@
 """The one input layer: any supported folder or list becomes a checked `Cohort`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from monai_fmri.cohorts.bids import list_bids
 from monai_fmri.cohorts.checks import check_runs
 from monai_fmri.cohorts.data_list import read_data_list
-from monai_fmri.cohorts.events import EventRules, as_texts
+from monai_fmri.cohorts.events import EventRules, Texts, as_texts
 from monai_fmri.cohorts.hcp import list_hcp
 from monai_fmri.cohorts.participants import Participants
 from monai_fmri.cohorts.records import Cohort, Found, LeftOut, Listing
@@ -24,17 +23,17 @@ def load_cohort(
     *,
     data_list: str | Path | None = None,
     events: EventRules | None = None,
-    task: Any = None,
-    session: Any = None,
+    task: Texts = None,
+    session: Texts = None,
     space: str | None = None,
-    select: dict[str, Any] | None = None,
+    select: Mapping[str, object] | None = None,
     raw_dir: str | Path | None = None,
     benchmark: str | None = None,
-    phase_encoding: Any = None,
+    phase_encoding: Texts = None,
     participants: str | Path | None = None,
     repetition_time: float | None = None,
-    exclude: Any = None,
-    confounds: Any = "auto",
+    exclude: Texts = None,
+    confounds: Texts = "auto",
     within_subject: bool = False,
     preferred_space: str | None = None,
     sources: Sequence[Source] = (list_hcp, list_bids),

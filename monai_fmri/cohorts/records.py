@@ -3,12 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from monai_fmri.cohorts.confounds import Confounds
 from monai_fmri.cohorts.participants import Participants
+from monai_fmri.files import Json
 from monai_fmri.images.headers import Header
 
 WITH_ITS_RUN = "its run is left out"
@@ -36,7 +36,7 @@ class Entry:
     subject: str
     name: str
     image: list[Path]
-    events: Path | dict[str, Path] | list[dict[str, Any]] | None = None
+    events: Path | dict[str, Path] | list[Json] | None = None
     other_events: list[Path] = field(default_factory=list)
     session: str | None = None
     task: str | None = None
@@ -136,11 +136,6 @@ class Run:
     @property
     def frame_times(self) -> np.ndarray:
         return self.entry.start_time + self.repetition_time * np.arange(self.n_frames)
-
-    def frames_at(self, seconds: np.ndarray | float) -> np.ndarray:
-        """The nearest frames, which may lie outside the run. Ties go to the later frame."""
-        position = (np.asarray(seconds) - self.entry.start_time) / self.repetition_time
-        return np.floor(position + 0.5 + 1e-6).astype(np.int64)
 
 
 @dataclass(frozen=True)

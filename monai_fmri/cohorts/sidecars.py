@@ -1,20 +1,20 @@
 """Frame timing from JSON sidecars."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from monai_fmri.errors import InputError
+from monai_fmri.files import Json
 
 
-def seconds(value: Any, where: str) -> float:
+def seconds(value: object, where: str) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not np.isfinite(value):
         raise InputError(f"{where} is {str(value)[:40]!r}. Give it as a number of seconds, without quotation marks.")
     return float(value)
 
 
-def frame_timing(image: Path, metadata: dict[str, Any]) -> tuple[float | None, float]:
+def frame_timing(image: Path, metadata: Json) -> tuple[float | None, float]:
     """The repetition time, if the sidecars give one, and the time of the first frame."""
     start = seconds(metadata.get("StartTime", 0), f"{image}: its sidecar's StartTime")
     if "VolumeTiming" in metadata:

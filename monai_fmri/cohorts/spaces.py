@@ -58,7 +58,7 @@ def _is_native(run: Run) -> bool:
 
 @dataclass(frozen=True)
 class ModelSpace:
-    """Where a model's voxels lie. Any of these is None if unknown.
+    """Where a model's voxels lie. Each of these is None if unknown.
 
     `is_shared` says that it is no one subject's own; if it is, `subject` says whose.
     """

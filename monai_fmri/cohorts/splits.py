@@ -1,9 +1,8 @@
 """Splits that keep groups whole."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,8 @@ from monai_fmri.errors import InputError
 
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.125  # Of what the test set leaves, which gives 70/10/20.
+# For each group, what to balance across folds, such as the classes that it has.
+Strata = Mapping[str, tuple[int, ...]]
 PARTS = ("train", "validation", "test")
 
 
@@ -30,16 +31,29 @@ class Split:
         return "everyone" if self.repeat is None else f"repeat-{self.repeat}_fold-{self.fold}"
 
 
-def _interleaved(strata: dict[str, Any], random: np.random.Generator) -> list[str]:
+def final_split(splits: Sequence[Split]) -> Split:
+    """The split whose fit becomes model.pt: the refit on everyone, or else the first."""
+    return splits[-1] if splits[-1].repeat is None else splits[0]
+
+
+def strata_of(groups: np.ndarray, labels: np.ndarray) -> Strata:
+    """From each case's group and class."""
+    classes: dict[str, set[int]] = {}
+    for name, label in zip(groups.tolist(), labels.tolist(), strict=True):
+        classes.setdefault(name, set()).add(label)
+    return {name: tuple(sorted(found)) for name, found in sorted(classes.items())}
+
+
+def _interleaved(strata: Strata, random: np.random.Generator) -> list[str]:
     """A random order in which every stretch holds the strata in proportion."""
-    sizes, passed, place = Counter(strata.values()), Counter[Any](), {}
+    sizes, passed, place = Counter(strata.values()), Counter[tuple[int, ...]](), {}
     for name in random.permutation(sorted(strata)).tolist():
         place[name] = (passed[strata[name]] + 0.5) / sizes[strata[name]]
         passed[strata[name]] += 1
     return sorted(place, key=place.__getitem__)
 
 
-def deal(strata: dict[str, Any], folds: int, random: np.random.Generator) -> list[list[str]]:
+def deal(strata: Strata, folds: int, random: np.random.Generator) -> list[list[str]]:
     """Deal groups to folds like cards, one stratum after another."""
     order = sorted(random.permutation(sorted(strata)).tolist(), key=strata.__getitem__)
     return [sorted(order[fold::folds]) for fold in range(folds)]
@@ -49,7 +63,7 @@ def _split(
     repeat: int | None,
     fold: int | None,
     test: list[str],
-    strata: dict[str, Any],
+    strata: Strata,
     share: float,
     random: np.random.Generator,
     never_validate: Collection[str] = (),
@@ -62,7 +76,7 @@ def _split(
 
 
 def make_splits(
-    strata: dict[str, Any],
+    strata: Strata,
     *,
     kind: str = "subject",
     folds: int | None = None,
@@ -97,7 +111,7 @@ def make_splits(
     return splits
 
 
-def site_splits(strata: dict[str, Any], site_of: dict[str, str], repeats: int, seed: int, share: float) -> list[Split]:
+def site_splits(strata: Strata, site_of: dict[str, str], repeats: int, seed: int, share: float) -> list[Split]:
     """Each site is tested once in each repeat, followed by a split for the refit on everyone."""
     sites = sorted({site_of[name] for name in strata})
     if len(sites) < 2:
@@ -130,4 +144,6 @@ def listed_split(groups: Groups, seed: int, never_validate: Collection[str] = ()
         raise InputError("too few groups in the data list: training, validation and test need one each.")
     if validation:
         return Split(0, 0, train, validation, test)
-    return _split(0, 0, test, dict.fromkeys(sections), VALIDATION_SHARE, np.random.default_rng(seed), never_validate)
+    return _split(
+        0, 0, test, dict.fromkeys(sections, ()), VALIDATION_SHARE, np.random.default_rng(seed), never_validate
+    )

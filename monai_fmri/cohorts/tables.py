@@ -4,16 +4,16 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from monai_fmri.errors import InputError
 from monai_fmri.files import read_text, write_text
 
+Row = Mapping[str, object]
 NO_LABEL = ("", "n/a")
 NO_VALUE = (*NO_LABEL, "na", "nan", "#n/a", "null")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -200,7 +200,7 @@ def as_matrix(path: Path, rows: list[tuple[int, list[str]]], columns: int) -> np
     return parse_numbers(cells, lambda index: f"{path}, line {rows[index // columns][0]}").reshape(-1, columns)
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
     if value is None:
         return "n/a"
     if isinstance(value, float | np.floating):
@@ -214,9 +214,9 @@ def unescaped(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and ESCAPED.match(cell) else cell
 
 
-def write_table(path: Path, rows: Iterable[dict[str, Any]], simulated: bool = False) -> None:
+def write_table(path: Path, rows: Iterable[Row], simulated: bool = False) -> None:
     """Write TSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    rows = [row | {"simulated": True} if simulated else row for row in rows]
+    rows = [{**row, "simulated": True} if simulated else row for row in rows]
     columns = list(dict.fromkeys(column for row in rows for column in row))
     buffer = io.StringIO()
     writer = csv.writer(buffer, delimiter="\t", lineterminator="\n")

@@ -5,18 +5,13 @@ import numpy as np
 from monai_fmri.cohorts.blocks import come_in_blocks, merged_blocks
 from monai_fmri.cohorts.censoring import censored_frames
 from monai_fmri.cohorts.design import HAEMODYNAMIC_TAIL, SHORTEST_RESPONSE, responding
-from monai_fmri.cohorts.records import Cohort, Event, LeftOut, Run
-from monai_fmri.cohorts.samples import Sample, Samples, by_run, fitted
+from monai_fmri.cohorts.records import Cohort, Event, LeftOut
+from monai_fmri.cohorts.samples import Sample, Samples, WindowTiming, by_run
 from monai_fmri.errors import InputError
+from monai_fmri.images.frames import event_frames, fitted, window_frames
 
 RAPID_OVERLAP = 0.35
 MAX_CLASSES = 200
-
-
-def window_frames(run: Run, onset: float, n_frames: int, frame_interval: float, delay: float) -> np.ndarray:
-    """The run's frames nearest to `n_frames` evenly spaced times, the first of them `delay` after `onset`."""
-    steps = np.floor(np.arange(n_frames) * frame_interval / run.repetition_time + 0.5).astype(np.int64)
-    return run.frames_at(onset + delay) + steps
 
 
 def cut_windows(
@@ -32,7 +27,7 @@ def cut_windows(
     event_duration: float | None = None,
     short_duration: float | None = None,
     classes: list[str] | None = None,
-) -> Samples:
+) -> Samples[WindowTiming]:
     """Give every event the same number of real frames, covering `window` seconds from `delay` after its onset.
 
     `whole_events` is the paper's protocol instead: each sample holds all the frames of its event, and transforms
@@ -58,26 +53,20 @@ def cut_windows(
     for index, (run, events) in enumerate(zip(cohort.runs, cases, strict=True)):
         censored = censored_frames(run, confounds)
         for event in events:
-            count = max(1, int(event.duration / frame_interval + 1e-6)) if whole_events else n_frames
-            wanted = window_frames(run, event.onset, min(count, run.n_frames * 50), frame_interval, delay)
-            if whole_events and 0 <= wanted[0] < run.n_frames:
-                wanted = wanted[wanted < run.n_frames]
+            start = event.onset + delay - run.entry.start_time
+            if whole_events:
+                wanted = event_frames(start, event.duration, frame_interval, run.repetition_time, run.n_frames)
+            else:
+                wanted = window_frames(start, min(n_frames, 50 * run.n_frames), frame_interval, run.repetition_time)
             if (frames := fitted(wanted, run.n_frames)) is None:
                 left_out.add("event", "its window does not fit in the run", event.label, event.count)
             elif censored[frames].mean() > 0.5:
                 left_out.add("event", "most of its frames are censored", event.label, event.count)
             else:
                 items.append(Sample(index, run.subject, event, frames, label_of.get(event.label or "", -1)))
-    timing = {
-        "window": window,
-        "delay": delay,
-        "merge_gap": merge_gap,
-        "whole_events": whole_events,
-        "frame_interval": frame_interval,
-        "blocks": blocks,
-        "event_duration": event_duration,
-        "short_duration": short_duration,
-    }
+    timing = WindowTiming(
+        window, delay, merge_gap, whole_events, frame_interval, blocks, event_duration, short_duration
+    )
     samples = Samples(cohort, items, names, timing, n_frames, left_out, _overlap(cohort, items))
     if blocks:
         samples.notes.append(
@@ -89,17 +78,19 @@ def cut_windows(
     return samples
 
 
-def sliding_windows(cohort: Cohort, *, classes: list[str], n_frames: int, timing: dict) -> Samples:
+def sliding_windows(
+    cohort: Cohort, *, classes: list[str], n_frames: int, timing: WindowTiming
+) -> Samples[WindowTiming]:
     """A window from every frame, each with the onset that an event would need to have to own it."""
     items, reasons = [], {}
     for index, run in enumerate(cohort.runs):
-        steps = window_frames(run, run.entry.start_time, n_frames, timing["frame_interval"], 0)
+        steps = window_frames(0, n_frames, timing.frame_interval, run.repetition_time)
         if steps[-1] >= run.n_frames:
             reasons[index] = "shorter than the model's window"
         for start, time in enumerate(run.frame_times[: max(run.n_frames - steps[-1], 0)]):
-            event = Event(round(float(time) - timing["delay"], 6), timing["window"], None)
+            event = Event(round(float(time) - timing.delay, 6), timing.window, None)
             items.append(Sample(index, run.subject, event, start + steps, -1))
-    return Samples(cohort, items, classes, timing | {"sliding": True}, n_frames, reasons=reasons)
+    return Samples(cohort, items, classes, timing, n_frames, reasons=reasons, is_sliding=True)
 
 
 def is_rapid(samples: Samples) -> bool:
@@ -129,6 +120,6 @@ def _check_classes(samples: Samples) -> None:
         )
     if empty := [name for name, count in counts.items() if not count]:
         raise InputError(
-            f"{root}: no window of {samples.timing['window']:g} s fits in its run for {', '.join(empty)}. Shorten "
+            f"{root}: no window of {samples.timing.window:g} s fits in its run for {', '.join(empty)}. Shorten "
             "`window` or `delay`, or leave the class out with `conditions`."
         )

@@ -1,14 +1,13 @@
 """Bags of trial embeddings, one for each subject, and the ways to make one input of a bag."""
 
-from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
 from monai.transforms import Randomizable, Transform
 
 from monai_fmri.cohorts.samples import Sample, positions_by
+from monai_fmri.transforms.base import Item
 
 
 class Bags:
@@ -16,8 +15,8 @@ class Bags:
 
     def __init__(self, trials: list[Sample], embeddings: torch.Tensor) -> None:
         self.rows = torch.cat([embeddings, torch.tensor([[float(trial.label)] for trial in trials])], dim=1)
-        positions = positions_by("subject", trials)
-        self.of_subject = {name: replace(trials[own[0]], frames=np.array(own)) for name, own in positions.items()}
+        positions = positions_by(trial.subject for trial in trials)
+        self.of_subject = {name: replace(trials[rows[0]], frames=np.array(rows)) for name, rows in positions.items()}
 
     def samples(self, subjects: list[str]) -> list[Sample]:
         return [self.of_subject[subject] for subject in subjects]
@@ -38,7 +37,7 @@ class PoolTrialsd(Transform):
     def types_used(self, present: list[int]) -> list[int]:
         return present
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+    def __call__(self, data: Item) -> Item:
         rows, pooled = data["image"], torch.zeros(self.n_types, data["image"].shape[1])
         for kind in self.types_used(rows[:, -1].unique().long().tolist()):
             pooled[kind] = self.fuse(rows[rows[:, -1] == kind])

@@ -14,7 +14,6 @@ import zipfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +21,6 @@ from filelock import FileLock
 from isal import isal_zlib
 
 from monai_fmri.cohorts.records import Run
-from monai_fmri.data.layout import unpack_mask
 from monai_fmri.data.signatures import noise_marks, signature_of
 from monai_fmri.data.strategy import Strategy
 from monai_fmri.errors import InputError
@@ -31,6 +29,7 @@ from monai_fmri.images.cleaning import standardize
 from monai_fmri.images.grids import Grid, only_reorients, reorient, resample
 from monai_fmri.images.masks import read_mask_on
 from monai_fmri.images.voxels import as_volumes, read_chunks
+from monai_fmri.spaces.volume import unpack_mask
 
 FORMAT_VERSION = 2
 BRAIN_SHARE = 0.15
@@ -68,7 +67,7 @@ class PreparedRun:
     n_frames: int
 
     def read(self, *names: str) -> list[np.ndarray]:
-        """Any of `mask` and `brain` (as bits), `mean`, `deviation`, `censored`, and what identifies the scan.
+        """Some of `mask` and `brain` (as bits), `mean`, `deviation`, `censored`, and what identifies the scan.
 
         `checksum` covers every value read, `fingerprint` matches an exact copy, and `signature` an altered one.
         """
@@ -141,12 +140,12 @@ def fill(entry: PreparedRun, run: Run, grid: Grid, strategy: Strategy) -> None:
         fingerprint = hashlib.sha256(first_values.compress(in_brain, axis=1).tobytes()).hexdigest()[:16]
         with atomic_writer(entry.path.with_suffix(".npz")) as stream:
             statistics = {"mean": mean[kept], "deviation": deviation[kept], "censored": ~steady}
-            facts: dict[str, Any] = statistics | {
-                "checksum": checksum,
-                "fingerprint": fingerprint,
-                "signature": signature_of(marks[in_brain], brain),
+            facts = statistics | {
+                "checksum": np.array(checksum),
+                "fingerprint": np.array(fingerprint),
+                "signature": np.array(signature_of(marks[in_brain], brain)),
             }
-            np.savez(stream, mask=np.packbits(mask), brain=np.packbits(brain), **facts)
+            np.savez(stream, mask=np.packbits(mask), brain=np.packbits(brain), allow_pickle=False, **facts)
 
 
 def _read_series(run: Run, grid: Grid) -> tuple[np.ndarray, np.ndarray]:

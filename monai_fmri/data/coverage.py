@@ -1,7 +1,7 @@
 """Which voxels to analyse when runs differ in what they cover.
 
 A gap that several subjects share could be learned in training and recognised in the test, so it is left out for
-everyone. What stays missing is filled by `data.missing`, and the coverage control looks at it.
+everyone. What stays missing is filled by `features.missing`, and the coverage control looks at it.
 """
 
 from collections.abc import Sequence

@@ -3,19 +3,21 @@
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from typing import Any
+from typing import Self, cast
 
 import numpy as np
 import torch
 from monai.transforms import Compose, Randomizable
 from torch.utils.data import DataLoader, Dataset, Sampler
 
+from monai_fmri import process_group
 from monai_fmri.cohorts.samples import Sample, positions_by
-from monai_fmri.data import team
 from monai_fmri.data.dense import as_volumes, in_network_shape, needs_volumes
-from monai_fmri.data.layout import Layout
 from monai_fmri.data.store import FrameSource, Store
-from monai_fmri.transforms.base import plain
+from monai_fmri.spaces.volume import Volume
+from monai_fmri.transforms.base import Item, plain
+
+Batch = dict[str, torch.Tensor]
 
 
 def steps_of(transform: Callable | None) -> Sequence[Callable]:
@@ -25,7 +27,7 @@ def steps_of(transform: Callable | None) -> Sequence[Callable]:
 
 
 class SampleDataset(Dataset):
-    """Items `{"image", "label", "index"}`; a store's `image` is packed, `(frames, voxels)`, unless it `needs_volumes`.
+    """Items `{"image", "label", "index"}`. A store's `image` is packed, `(frames, voxels)`, unless it `needs_volumes`.
 
     Volumes come back in the shape that the networks were built for, unless `dense` is true and leaves it to the user.
     `subject_facts` adds an entry for each of its keys, looked up by subject; it may replace `label`.
@@ -42,34 +44,53 @@ class SampleDataset(Dataset):
         self.data, self.source, self.transform = data, source, transform
         self.dense, self.subject_facts = dense, subject_facts or {}
 
-    def replaced(self, **attributes: Any) -> "SampleDataset":
+    def replaced(self, **attributes: object) -> Self:
         dataset = copy(self)
         vars(dataset).update(attributes)
         return dataset
 
+    @property
+    def packed_in(self) -> Volume | None:
+        """The space that unpacks the images, if they are packed."""
+        if isinstance(self.source, Store) and not needs_volumes(self.transform, self.dense):
+            return self.source.layout
+        return None
+
+    def unpacked(self, images: torch.Tensor) -> torch.Tensor:
+        """An item's or a batch's images as a network takes them."""
+        space = self.packed_in
+        return space.unpack(images) if space else images.float()
+
+    def prepare_batch(
+        self, batch: Batch, device: torch.device, non_blocking: bool = False
+    ) -> tuple[torch.Tensor, Batch]:
+        """Packed frames are scattered to volumes only on the device."""
+        targets = {key: value.to(device, non_blocking=non_blocking) for key, value in batch.items()}
+        return self.unpacked(targets.pop("image").as_subclass(torch.Tensor)), targets
+
     def __len__(self) -> int:
         return len(self.data)
 
-    def __getitem__(self, key: int | tuple[int, int]) -> dict[str, Any]:
+    def __getitem__(self, key: int | tuple[int, int]) -> Item:
         # A seed comes with the index, so random transforms do not depend on the worker or on a restart.
         index, seed = key if isinstance(key, tuple) else (key, None)
         sample = self.data[index]
         image = self.source.frames(sample.run, sample.frames)
-        layout = self.source.layout if isinstance(self.source, Store) else None
-        if layout and needs_volumes(self.transform, self.dense):
-            image = as_volumes(image, layout)
-        item: Any = {"image": image, "label": sample.label, "index": index}
-        item |= {name: of_subject.get(sample.subject, -1) for name, of_subject in self.subject_facts.items()}
-        if steps := steps_of(self.transform):
-            assert self.transform is not None
-            if seed is not None and any(isinstance(step, Randomizable) for step in steps):
-                self.transform.set_random_state(seed)  # type: ignore[attr-defined]
-            item = self.transform(item)
-        if isinstance(item, list):  # MONAI's samplers give several crops.
-            item = item[0]
-        if layout and item["image"].ndim == 4 and self.dense in ("auto", False, None):
-            item["image"] = in_network_shape(item["image"], layout)
-        return item | {"image": plain(item["image"])}
+        space = self.source.layout if isinstance(self.source, Store) and not self.packed_in else None
+        facts: Item = {name: of_subject.get(sample.subject, -1) for name, of_subject in self.subject_facts.items()}
+        item: Item = {"image": as_volumes(image, space) if space else image, "label": sample.label, "index": index}
+        item = self._transformed({**item, **facts}, seed)
+        image = in_network_shape(item["image"], space) if space and self.dense is not True else item["image"]
+        return {**item, "image": plain(image)}
+
+    def _transformed(self, item: Item, seed: int | None) -> Item:
+        steps = steps_of(self.transform)
+        if self.transform is None or not steps:
+            return item
+        if seed is not None and any(isinstance(step, Randomizable) for step in steps):
+            cast(Randomizable, self.transform).set_random_state(seed)
+        result = self.transform(item)
+        return result[0] if isinstance(result, list) else result  # MONAI's samplers give several crops.
 
 
 class StepSampler(Sampler):
@@ -90,10 +111,10 @@ class StepSampler(Sampler):
         per_subject: int | None = None,
     ) -> None:
         self.n_samples, self.seed, self.per_subject = len(data), seed, per_subject
-        self.by_subject = list(positions_by("subject", data).values())
+        self.by_subject = list(positions_by(sample.subject for sample in data).values())
         self.pass_length = per_subject * len(self.by_subject) if per_subject else len(data)
-        share = -(-batch_size // team.size())
-        self.batch_size = share * team.size()
+        share = -(-batch_size // process_group.size())
+        self.batch_size = share * process_group.size()
         self.accumulation = next(
             n for n in range(1, share + 1) if share % n == 0 and share // n <= (micro_batch or share)
         )
@@ -104,14 +125,14 @@ class StepSampler(Sampler):
         random = np.random.default_rng([self.seed, number])
         if not self.per_subject:
             return random.permutation(self.n_samples)
-        drawn = [np.resize(random.permutation(own), self.per_subject) for own in self.by_subject]
+        drawn = [np.resize(random.permutation(rows), self.per_subject) for rows in self.by_subject]
         return random.permutation(np.concatenate(drawn))
 
     def __iter__(self) -> Iterator[list[tuple[int, int]]]:
         position, number, order = self.first_step * self.batch_size, -1, np.empty(0, int)
         while True:
             keys = []
-            for place in team.share(range(position, position + self.batch_size)):
+            for place in process_group.share(range(position, position + self.batch_size)):
                 if place // self.pass_length != number:
                     number = place // self.pass_length
                     order = self._order(number)
@@ -138,17 +159,9 @@ def prediction_loader(dataset: SampleDataset, batch_size: int, workers: int = 0,
         list(range(start, min(start + batch_size, len(dataset)))) for start in range(0, len(dataset), batch_size)
     ]
     return DataLoader(
-        dataset, batch_sampler=team.share(batches), num_workers=workers, pin_memory=pin, worker_init_fn=_outlast_sigterm
+        dataset,
+        batch_sampler=process_group.share(batches),
+        num_workers=workers,
+        pin_memory=pin,
+        worker_init_fn=_outlast_sigterm,
     )
-
-
-class PrepareBatch:
-    """Moves a batch to the device and, given a layout, scatters packed frames to volumes there."""
-
-    def __init__(self, layout: Layout | None) -> None:
-        self.layout = layout
-
-    def __call__(self, batch: dict[str, Any], device: torch.device, non_blocking: bool = False) -> tuple[Any, Any]:
-        targets = {key: value.to(device, non_blocking=non_blocking) for key, value in batch.items()}
-        image = targets.pop("image").as_subclass(torch.Tensor)
-        return self.layout.unpack(image) if self.layout and image.ndim == 3 else image.float(), targets

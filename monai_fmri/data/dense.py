@@ -1,7 +1,6 @@
 """Give transforms volumes unless they are known to act alike on packed voxels."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import monai.transforms
 import numpy as np
@@ -10,7 +9,7 @@ from monai.data import MetaTensor
 from monai.transforms import Compose, ResizeWithPadOrCrop, Spacing
 
 from monai_fmri import transforms
-from monai_fmri.data.layout import Layout
+from monai_fmri.spaces.volume import Volume
 
 # None of these looks at where a voxel lies.
 POSITION_FREE = (
@@ -29,7 +28,7 @@ def _steps(transform: Callable | None) -> Iterator[Callable]:
         yield transform
 
 
-def _acts_on_positions(step: Any) -> bool | None:
+def _acts_on_positions(step: Callable) -> bool | None:
     """None for a class of the user's own."""
     name, module = type(step).__name__, type(step).__module__
     if type(step) is transforms.SigmoidNormalized:
@@ -46,11 +45,11 @@ def needs_volumes(transform: Callable | None, dense: bool | str) -> bool:
     return any(acts) or (None in acts if dense == "auto" else bool(dense))
 
 
-def as_volumes(packed: torch.Tensor, layout: Layout) -> MetaTensor:
+def as_volumes(packed: torch.Tensor, layout: Volume) -> MetaTensor:
     return MetaTensor(layout.unpack(packed), torch.from_numpy(layout.grid.cropped(layout.box).affine))
 
 
-def in_network_shape(image: torch.Tensor, layout: Layout) -> torch.Tensor:
+def in_network_shape(image: torch.Tensor, layout: Volume) -> torch.Tensor:
     """After a crop, a turn or a change of resolution: the layout's voxel size again, centred in its box."""
     if list(image.shape[1:]) != layout.shape:
         if isinstance(image, MetaTensor) and not np.allclose(sorted(image.pixdim), sorted(layout.grid.voxel_size)):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from monai_fmri.cohorts.events import as_texts
+from monai_fmri.cohorts.events import Texts, as_texts
 from monai_fmri.cohorts.ledger import Ledger
 from monai_fmri.cohorts.records import Cohort
 from monai_fmri.cohorts.windows import cut_windows
@@ -21,7 +21,7 @@ def _tally(values: Iterable[object]) -> str:
     return ", ".join(shown + [f"and {len(counts) - 30} more"] * (len(counts) > 30)) or "none"
 
 
-def overview(cohort: Cohort, confounds: object, problems: Problems) -> tuple[list[str], list[str]]:
+def overview(cohort: Cohort, confounds: Texts, problems: Problems) -> tuple[list[str], list[str]]:
     """Lines about the runs that passed their checks, and what keeps them from having no problems.
 
     Further faults go to `problems`.
@@ -57,7 +57,7 @@ def overview(cohort: Cohort, confounds: object, problems: Problems) -> tuple[lis
     try:
         samples = cut_windows(cohort, confounds=confounds)
         facts["Default windows"] = (
-            f"{len(samples.items)} of {samples.timing['window']:g} s ({samples.n_frames} frames); "
+            f"{len(samples.items)} of {samples.timing.window:g} s ({samples.n_frames} frames); "
             f"{samples.overlap:.0%} shared with other events"
         )
         notes += samples.notes

@@ -1,29 +1,30 @@
 """Bring a cohort to one grid, one mask and one cleaning strategy."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
+from monai_fmri import process_group
+from monai_fmri.cohorts.events import Texts
 from monai_fmri.cohorts.records import Cohort, Run
 from monai_fmri.cohorts.spaces import REMEDY
-from monai_fmri.data import team
 from monai_fmri.data.cache import PreparedRun, cache_entry, cache_folder, fill
 from monai_fmri.data.coverage import analysed_voxels, count_gaps
-from monai_fmri.data.layout import Layout
 from monai_fmri.data.signatures import WORTH_COMPARING, matches, share_noise
 from monai_fmri.data.store import Scan, Store
 from monai_fmri.data.strategy import MIXED_CONFOUNDS, Strategy
 from monai_fmri.data.threads import side_by_side
 from monai_fmri.errors import InputError, Problems
 from monai_fmri.files import located
-from monai_fmri.images.grids import Grid, bounding_box, only_reorients, resample
+from monai_fmri.images.grids import Grid, only_reorients, resample
 from monai_fmri.images.headers import MAX_VOXELS, grid_of, open_image
 from monai_fmri.images.masks import read_mask_on
+from monai_fmri.spaces.volume import Volume
+from monai_fmri.transforms import CropToMask
 
 LEAST_COVERAGE = 0.7
 LEAST_MODEL_COVERAGE = 0.5
@@ -36,11 +37,11 @@ def prepare(
     *,
     cache_dir: str | Path | None = None,
     scale: str = "zscore",
-    confounds: Any = "auto",
+    confounds: Texts = "auto",
     mask: str | None = None,
     voxel_size: float | None = None,
-    box_size: Sequence[int] | None = None,
-    within: Layout | None = None,
+    crop: CropToMask | None = None,
+    within: Volume | None = None,
 ) -> Store:
     """Prepare training data on their most common grid, or else on the grid and box of `within`."""
     strategy = Strategy.choose(cohort.runs, scale, confounds)
@@ -48,7 +49,9 @@ def prepare(
         strategy.check(cohort.runs, MIXED_CONFOUNDS, problems)
     input_grid = _most_common_grid(cohort.runs)
     grid = within.grid if within else input_grid.canonical()
-    if voxel_size and not within:
+    if voxel_size and within:
+        raise InputError("`voxel_size` does not apply to a transfer, which keeps its source's grid. Remove it.")
+    if voxel_size:
         grid = grid.with_voxel_size(voxel_size)
         if grid.size > MAX_VOXELS:
             raise InputError(f"`voxel_size` {voxel_size:g} gives a grid past {MAX_VOXELS:,} voxels. It is in mm.")
@@ -67,7 +70,7 @@ def prepare(
         raise InputError(
             f"{mask or cohort.root}: no voxel of the mask has signal in nine runs of ten. Check its space."
         )
-    layout = Layout(grid, input_grid, common, within.box if within else bounding_box(common, box_size))
+    layout = Volume(grid, input_grid, common, within.box if within else (crop or CropToMask()).box(common))
     store = _store(cohort, entries, layout, strategy)
     store.notes += strategy.notes(cohort.runs, confounds)
     if lost := int((brain & region & ~common).sum()):
@@ -83,7 +86,7 @@ def prepare(
 
 
 def prepare_for_model(
-    cohort: Cohort, *, layout: Layout, strategy: Strategy, cache_dir: str | Path | None = None
+    cohort: Cohort, *, layout: Volume, strategy: Strategy, cache_dir: str | Path | None = None
 ) -> Store:
     """Prepare new scans exactly as a model's training data were."""
     with _problems(cohort) as problems:
@@ -121,19 +124,19 @@ def _region(mask: str | None, grid: Grid, cohort: Cohort) -> np.ndarray:
 
 def _fill_cache(cohort: Cohort, grid: Grid, strategy: Strategy, cache_dir: str | Path | None) -> list[PreparedRun]:
     entries = [cache_entry(run, grid, strategy, cache_folder(cache_dir)) for run in cohort.runs]
-    problems, mine = Problems(cohort.excluded), team.share(range(len(entries)))
+    problems, mine = Problems(cohort.excluded), process_group.share(range(len(entries)))
 
     def fill_one(index: int) -> None:
         with problems.collect(cohort.runs[index].name):
             fill(entries[index], cohort.runs[index], grid, strategy)
 
     with side_by_side(fill_one, mine) as done:
-        list(tqdm(done, "preparing runs", len(mine), leave=False, disable=None if team.is_lead() else True))
-    problems.messages = sorted(message for found in team.gather(problems.messages) for message in found)
-    problems.runs = [name for names in team.gather(problems.runs) for name in names]
+        list(tqdm(done, "preparing runs", len(mine), leave=False, disable=None if process_group.is_lead() else True))
+    problems.messages = sorted(message for found in process_group.gather(problems.messages) for message in found)
+    problems.runs = [name for names in process_group.gather(problems.runs) for name in names]
     problems.raise_if_any(n_runs=len(entries))
     # Only where the processes do not share the cache folder is anything left to do.
-    for entry, run in zip(entries, cohort.runs, strict=True) if team.size() > 1 else ():
+    for entry, run in zip(entries, cohort.runs, strict=True) if process_group.size() > 1 else ():
         fill(entry, run, grid, strategy)
     return entries
 
@@ -148,7 +151,7 @@ def _check_coverage(
                 problems.add(f"{run.entry.image[0]}: covers only {coverage:.0%} of the {of_what}", run.name)
 
 
-def _scan(entry: PreparedRun, layout: Layout) -> Scan:
+def _scan(entry: PreparedRun, layout: Volume) -> Scan:
     checksum, fingerprint, signature, censored = entry.read("checksum", "fingerprint", "signature", "censored")
     is_whole = entry.mask(layout.grid)[layout.mask].all()
     return Scan(int(checksum), str(fingerprint), str(signature), np.flatnonzero(censored), not is_whole)
@@ -177,7 +180,7 @@ def _check_copies(runs: list[Run], store: Store, problems: Problems) -> None:
             )
 
 
-def _store(cohort: Cohort, entries: list[PreparedRun], layout: Layout, strategy: Strategy) -> Store:
+def _store(cohort: Cohort, entries: list[PreparedRun], layout: Volume, strategy: Strategy) -> Store:
     store, problems = (
         Store(entries, layout, strategy, [_scan(entry, layout) for entry in entries]),
         Problems(cohort.excluded),

@@ -9,9 +9,9 @@ import torch
 from torch.nn import functional
 
 from monai_fmri.data.cache import PreparedRun
-from monai_fmri.data.layout import Layout
 from monai_fmri.data.strategy import Strategy
 from monai_fmri.images.cleaning import percent_gain
+from monai_fmri.spaces.volume import Volume
 
 REMEMBERED_BYTES = 2**27
 FRAMES_AT_ONCE = 16
@@ -55,10 +55,10 @@ class Scan:
 
 @dataclass
 class Store:
-    """A cohort's prepared runs, in the order of its runs. What a run lacks reads as zero: see `data.missing`."""
+    """A cohort's prepared runs, in the order of its runs. What a run lacks reads as zero: see `features.missing`."""
 
     runs: list[PreparedRun]
-    layout: Layout
+    layout: Volume
     strategy: Strategy
     scans: list[Scan]
     notes: list[str] = field(default_factory=list)
@@ -167,12 +167,3 @@ class Store:
             moments += [mean.sum(), (mean**2 + deviation**2).sum()]
         first, second = moments / (len(runs) * np.prod(self.layout.shape))
         return float(first), float(np.sqrt(second - first**2))
-
-
-class NoiseStore(Store):
-    """The same runs with every frame replaced by white noise, to show what a model learns from anything else."""
-
-    def _standardized(self, run: int, frames: np.ndarray, columns: Columns) -> torch.Tensor:
-        generators = (np.random.default_rng([run, frame]) for frame in frames.tolist())
-        noise = np.stack([random.standard_normal(self.layout.n_voxels, np.float32) for random in generators])
-        return torch.from_numpy(noise * columns.present).half()

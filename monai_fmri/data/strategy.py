@@ -1,13 +1,12 @@
 """The one cleaning strategy that serves every run of an experiment, and later every new scan."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from monai_fmri.cohorts.censoring import NILEARN_STRATEGIES, nilearn_confounds
 from monai_fmri.cohorts.confounds import MOTION, STANDARD
-from monai_fmri.cohorts.events import as_texts
+from monai_fmri.cohorts.events import Texts, as_texts
 from monai_fmri.cohorts.records import Run
 from monai_fmri.errors import InputError, Problems
 from monai_fmri.images.cleaning import drift_regressors
@@ -23,14 +22,14 @@ class Strategy:
     confounds: list[str] | str
 
     @classmethod
-    def choose(cls, runs: list[Run], scale: str, confounds: Any) -> "Strategy":
+    def choose(cls, runs: list[Run], scale: str, confounds: Texts) -> "Strategy":
         if confounds == "auto":
             # Motion must be there for all if it is for any. fMRIPrep leaves a tissue's signal empty now and then.
             has = {name: [name in run.confound_names for run in runs if run.confounds] for name in STANDARD}
             confounds = [name for name in STANDARD if any(has[name]) and (name in MOTION or all(has[name]))]
         elif confounds == "none":
             confounds = []
-        return cls(scale, confounds if confounds in NILEARN_STRATEGIES else as_texts(confounds))
+        return cls(scale, str(confounds) if confounds in NILEARN_STRATEGIES else as_texts(confounds))
 
     def check(self, runs: list[Run], remedy: str, problems: Problems) -> None:
         for run in runs if self.confounds else []:
@@ -44,7 +43,7 @@ class Strategy:
                 with problems.collect(run.name):
                     self.regressors(run)
 
-    def notes(self, runs: list[Run], given: Any) -> list[str]:
+    def notes(self, runs: list[Run], given: Texts) -> list[str]:
         passed_over = [
             name for name in STANDARD if name not in self.confounds and any(name in run.confound_names for run in runs)
         ]

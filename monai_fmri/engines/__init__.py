@@ -1,1 +1,1 @@
-"""What MONAI's Ignite engines and handlers lack, and the closed-form fits beside them."""
+"""What MONAI's Ignite engines lack: trainer, predictor, handlers, losses, hardware and processes."""

@@ -3,16 +3,16 @@
 import signal
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
 import torch.distributed as dist
 from ignite.engine import Events
 
-from monai_fmri.data import team
-from monai_fmri.engines.tensor_files import load_tensors, save_tensors
-from monai_fmri.engines.trainer import Trainer
+from monai_fmri import process_group
+from monai_fmri.engines.trainer import Stateful, Trainer
+from monai_fmri.tensor_files import load_tensors, save_tensors
 
 EXIT_TERMINATED = 128 + signal.SIGTERM
 
@@ -23,10 +23,10 @@ class Checkpoint:
     `parts` are whatever else has a `state_dict`, such as the schedule.
     """
 
-    def __init__(self, path: Path, parts: dict[str, Any] | None = None, minutes: float = 10) -> None:
+    def __init__(self, path: Path, parts: dict[str, Stateful] | None = None, minutes: float = 10) -> None:
         self.path, self.parts, self.seconds = path, parts or {}, 60 * minutes
         self.told_to_stop = False
-        self.previous_handler: Any = None
+        self.previous_handler: Callable | int | None = None
 
     def attach(self, trainer: Trainer) -> None:
         self.parts = trainer.parts | self.parts
@@ -37,7 +37,7 @@ class Checkpoint:
         trainer.add_event_handler(Events.EXCEPTION_RAISED, self._release)
 
     def _resume(self, trainer: Trainer) -> None:
-        if saved := team.by_lead(lambda: load_tensors(self.path) if self.path.exists() else None):
+        if saved := process_group.by_lead(lambda: load_tensors(self.path) if self.path.exists() else None):
             for name, part in self.parts.items():
                 part.load_state_dict(saved[name])
             trainer.continue_from(saved["step"], saved["finished"])
@@ -63,11 +63,11 @@ class Checkpoint:
 
     def _save(self, trainer: Trainer, is_due: bool) -> None:
         must_stop = self.told_to_stop
-        if team.size() > 1:
+        if process_group.size() > 1:
             votes = torch.tensor(int(must_stop), device=trainer.state.device)
             dist.all_reduce(votes)
             must_stop = bool(votes)
-        if (is_due or must_stop) and team.is_lead():
+        if (is_due or must_stop) and process_group.is_lead():
             finished = (
                 trainer.should_terminate or trainer.step == trainer.state.max_epochs * trainer.sampler.steps_per_epoch
             )
@@ -75,5 +75,5 @@ class Checkpoint:
             save_tensors(self.path, {"step": trainer.step, "finished": finished, **states})
             self.saved_at = time.monotonic()
         if must_stop:
-            team.gather(None)  # A launcher kills the rest once one process ends, so wait for the lead to save.
+            process_group.gather(None)  # A launcher kills the rest once one process ends, so wait for the lead to save.
             raise SystemExit(EXIT_TERMINATED)

@@ -1,70 +1,59 @@
 """Early stopping and progress. Decisions rest on gathered values, so every process makes the same one."""
 
-import math
 import time
 from pathlib import Path
-from typing import Any
+from statistics import fmean
 
+import torch
 from ignite.engine import Events
+from ignite.handlers import EarlyStopping
 from tqdm import tqdm
 
-from monai_fmri.data import team
+from monai_fmri import process_group
 from monai_fmri.engines.predictor import Predictor
-from monai_fmri.engines.tensor_files import weights_of
 from monai_fmri.engines.trainer import Trainer
+from monai_fmri.tensor_files import weights_of
 
 
 class KeepBest:
-    """Records each epoch, stops after `patience` epochs without a lower validation loss, and restores the best.
+    """Records each epoch in the trainer's `history`, stops early on the validation loss, and restores the best weights.
 
-    Attach it after the `ValidationHandler`.
+    Attach it after the `ValidationHandler`. With nothing to validate on, the last epoch is kept.
     """
 
     def __init__(self, validator: Predictor, patience: int | None = None) -> None:
         self.validator, self.patience = validator, patience
-        self.state: dict[str, Any] = {"history": [], "best": None, "best_epoch": 0, "loss_sum": 0.0, "loss_count": 0}
-        self.best_loss = math.inf
-
-    @property
-    def history(self) -> list[dict[str, float]]:
-        return self.state["history"]
-
-    def state_dict(self) -> dict[str, Any]:
-        return self.state | {"loss_sum": float(self.state["loss_sum"]), "best_loss": self.best_loss}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.state, self.best_loss = state, state["best_loss"]
+        self.best: dict[str, torch.Tensor] = {}
+        self.losses: list[torch.Tensor] = []
 
     def attach(self, trainer: Trainer) -> None:
-        trainer.parts["stopping"] = self
+        self.history = trainer.history
+        self.stopping = EarlyStopping(self.patience or 2**31, lambda _: -self.history[-1]["val_loss"], trainer)
+        self.stopping.logger.disabled = True
+        trainer.parts |= {"best": self, "stopping": self.stopping}
         trainer.add_event_handler(Events.EPOCH_STARTED, self._start_clock)
-        trainer.add_event_handler(Events.ITERATION_COMPLETED, self._count)
+        trainer.add_event_handler(Events.ITERATION_COMPLETED, lambda: self.losses.append(trainer.state.output["loss"]))
         trainer.add_event_handler(Events.EPOCH_COMPLETED, self._judge)
-        trainer.add_event_handler(Events.COMPLETED, self._restore)
+        trainer.add_event_handler(Events.COMPLETED, lambda: self.best and trainer.module.load_state_dict(self.best))
+
+    def state_dict(self) -> dict[str, object]:
+        return {"history": self.history, "best": self.best, "losses": self.losses}
+
+    def load_state_dict(self, state: dict) -> None:
+        self.history[:], self.best, self.losses = state["history"], state["best"], state["losses"]
 
     def _start_clock(self) -> None:
         self.started = time.perf_counter()
 
-    def _count(self, trainer: Trainer) -> None:
-        self.state["loss_sum"] += trainer.state.output["loss"]
-        self.state["loss_count"] += 1
-
     def _judge(self, trainer: Trainer) -> None:
-        state, epoch = self.state, trainer.state.epoch
-        metrics = {"train_loss": float(state["loss_sum"]) / state["loss_count"], **self.validator.state.metrics}
+        metrics = {"train_loss": fmean(map(float, self.losses)), **self.validator.state.metrics}
         trainer.state.metrics.update(metrics)
-        self.history.append({"epoch": epoch, "seconds": time.perf_counter() - self.started, **metrics})
-        state["loss_sum"], state["loss_count"] = 0.0, 0
-        # With nothing to validate on, the last epoch is kept.
-        if "val_loss" not in metrics or metrics["val_loss"] < self.best_loss:
-            self.best_loss = metrics.get("val_loss", math.inf)
-            state["best"], state["best_epoch"] = weights_of(trainer.module), epoch
-        elif self.patience and epoch - state["best_epoch"] >= self.patience:
-            trainer.terminate()
-
-    def _restore(self, trainer: Trainer) -> None:
-        if self.state["best"] is not None:
-            trainer.module.load_state_dict(self.state["best"])
+        self.history.append({"epoch": trainer.state.epoch, "seconds": time.perf_counter() - self.started, **metrics})
+        self.losses = []
+        if "val_loss" in metrics:
+            self.stopping(trainer)
+        if self.stopping.counter == 0:
+            self.best = weights_of(trainer.module)
 
 
 class Progress:
@@ -74,7 +63,7 @@ class Progress:
         self.title, self.log_dir = title, log_dir
 
     def attach(self, trainer: Trainer) -> None:
-        if team.is_lead():
+        if process_group.is_lead():
             trainer.add_event_handler(Events.STARTED, self._open)
             trainer.add_event_handler(Events.ITERATION_COMPLETED, self._advance)
             trainer.add_event_handler(Events.EPOCH_COMPLETED, self._record)

@@ -1,12 +1,13 @@
 """Training losses, each called with a network's output and the batch's targets."""
 
-from typing import Any
-
 import torch
 from torch.nn import functional
 
+# Logits; or those with each frame's own; or those among other named outputs.
+Output = torch.Tensor | tuple[torch.Tensor, torch.Tensor] | dict[str, torch.Tensor]
 
-def logits_of(output: Any) -> torch.Tensor:
+
+def logits_of(output: Output) -> torch.Tensor:
     if isinstance(output, dict):
         return output["logits"]
     return output[0] if isinstance(output, tuple) else output
@@ -18,7 +19,7 @@ class ClassLoss:
     def __init__(self, frame_weight: float = 0.0) -> None:
         self.frame_weight = frame_weight
 
-    def __call__(self, output: Any, targets: dict[str, torch.Tensor]) -> torch.Tensor:
+    def __call__(self, output: Output, targets: dict[str, torch.Tensor]) -> torch.Tensor:
         labels = targets["label"]
         loss = functional.cross_entropy(logits_of(output).float(), labels)
         if isinstance(output, tuple):

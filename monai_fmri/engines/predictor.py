@@ -1,7 +1,6 @@
 """The evaluation engine."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from ignite.engine import Events
@@ -11,7 +10,7 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.data import DataLoader
 
-from monai_fmri.data import team
+from monai_fmri import process_group
 from monai_fmri.data.datasets import SampleDataset, prediction_loader
 from monai_fmri.engines.hardware import Hardware
 from monai_fmri.engines.losses import logits_of
@@ -26,8 +25,7 @@ class Predictor(SupervisedEvaluator):
         hardware: Hardware,
         dataset: SampleDataset,
         batch_size: int,
-        network: nn.Module | None,
-        prepare_batch: Callable,
+        network: nn.Module,
         inferer: Inferer | None = None,
         val_handlers: Sequence | None = None,
     ) -> None:
@@ -35,15 +33,14 @@ class Predictor(SupervisedEvaluator):
         super().__init__(
             hardware.device,
             self._loader(dataset),
-            hardware.place(network or nn.Identity()),
+            hardware.place(network),
             non_blocking=hardware.is_gpu,
-            prepare_batch=prepare_batch,
+            prepare_batch=dataset.prepare_batch,
             inferer=inferer,
             val_handlers=val_handlers,
             decollate=False,
         )
         self.logger.disabled = True
-        self.output: Callable[[Any], torch.Tensor] = logits_of
         self._kept: list[torch.Tensor] = []
         self._n_kept = 0
         self.add_event_handler(Events.ITERATION_COMPLETED, self._keep)
@@ -52,7 +49,7 @@ class Predictor(SupervisedEvaluator):
         return prediction_loader(dataset, self.batch_size, self.hardware.workers, self.hardware.is_gpu)
 
     def _keep(self) -> None:
-        targets, output = self.state.output["label"], self.output(self.state.output["pred"])
+        targets, output = self.state.output["label"], logits_of(self.state.output["pred"])
         batch, start = (targets["index"], targets["label"], output.float()), self._n_kept
         # Small tensors kept from every batch would pin the memory that the large ones have freed between them.
         size = self.state.epoch_length * self.batch_size
@@ -65,7 +62,7 @@ class Predictor(SupervisedEvaluator):
         self.data_loader, self.state.epoch_length, self._kept, self._n_kept = loader, len(loader), [], 0
         if len(loader):
             super().run(epoch)
-        parts = filter(None, team.gather([column[: self._n_kept] for column in self._kept]))
+        parts = filter(None, process_group.gather([column[: self._n_kept] for column in self._kept]))
         index, labels, outputs = (torch.cat(column) for column in zip(*parts, strict=True))
         return outputs[index.argsort()], labels[index.argsort()]
 
@@ -75,10 +72,6 @@ class Predictor(SupervisedEvaluator):
             self.state.metrics["val_loss"] = functional.cross_entropy(logits, labels, ignore_index=-1).item()
             self.state.metrics["val_accuracy"] = (logits.argmax(1) == labels).float().mean().item()
 
-    def predict(self, output: Callable[[Any], torch.Tensor] = logits_of, **changes: Any) -> torch.Tensor:
-        """Outputs for the dataset, after `changes` to its attributes, such as other `data`."""
-        self.output = output
-        try:
-            return self._collect(self._loader(self.dataset.replaced(**changes)), 1)[0]
-        finally:
-            self.output = logits_of
+    def predict(self, dataset: SampleDataset | None = None) -> torch.Tensor:
+        """The network's outputs for its own dataset, or another of the same form."""
+        return self._collect(self._loader(self.dataset if dataset is None else dataset), 1)[0]

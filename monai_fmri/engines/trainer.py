@@ -1,8 +1,8 @@
 """The training engine."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Protocol
 
 import torch
 import torch.distributed as dist
@@ -11,12 +11,17 @@ from monai.engines import SupervisedTrainer
 from monai.inferers import Inferer
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.data import DataLoader
 
-from monai_fmri.data import team
-from monai_fmri.data.datasets import StepSampler
+from monai_fmri import process_group
+from monai_fmri.data.datasets import Batch, SampleDataset, StepSampler, training_loader
 from monai_fmri.engines.hardware import Hardware
 from monai_fmri.errors import InputError
+
+
+class Stateful(Protocol):
+    def state_dict(self) -> Mapping: ...
+
+    def load_state_dict(self, state: dict, /) -> object: ...
 
 
 class Trainer(SupervisedTrainer):
@@ -29,35 +34,36 @@ class Trainer(SupervisedTrainer):
         self,
         hardware: Hardware,
         max_epochs: int,
-        train_data_loader: DataLoader,
+        dataset: SampleDataset,
+        sampler: StepSampler,
         network: nn.Module,
         optimizer: torch.optim.Optimizer,
         loss_function: Callable,
-        prepare_batch: Callable,
         inferer: Inferer | None = None,
         train_handlers: Sequence | None = None,
         compile: bool = False,
+        workers: int | None = None,
     ) -> None:
         self.hardware, self.module = hardware, hardware.place(network)
-        self.sampler: StepSampler = train_data_loader.batch_sampler  # type: ignore[assignment]
+        self.sampler, self.history = sampler, list[dict[str, float]]()
         # What a checkpoint must hold. A handler with state adds itself.
-        self.parts: dict[str, Any] = {"network": self.module, "optimizer": optimizer}
+        self.parts: dict[str, Stateful] = {"network": self.module, "optimizer": optimizer}
         self.tuned: Hardware | None = None
         self.parallel: DistributedDataParallel | None = None
-        if team.size() > 1:
+        if process_group.size() > 1:
             if hardware.is_gpu:
                 nn.SyncBatchNorm.convert_sync_batchnorm(network)
             self.parallel = DistributedDataParallel(network, device_ids=[hardware.device] if hardware.is_gpu else None)
         super().__init__(
             hardware.device,
             max_epochs,
-            train_data_loader,
+            training_loader(dataset, sampler, hardware.workers if workers is None else workers, hardware.is_gpu),
             self.parallel or network,
             optimizer,
             loss_function,
             epoch_length=self.sampler.steps_per_epoch * self.sampler.accumulation,
             non_blocking=hardware.is_gpu,
-            prepare_batch=prepare_batch,
+            prepare_batch=dataset.prepare_batch,
             inferer=inferer,
             decollate=False,
             compile=compile,
@@ -86,10 +92,10 @@ class Trainer(SupervisedTrainer):
         for buffer in self.module.buffers() if self.parallel else ():
             dist.broadcast(buffer, 0)
 
-    def _iteration(self, engine: Any, batchdata: dict[str, Any]) -> dict[str, Any]:
+    def _iteration(self, engine: SupervisedTrainer, batchdata: Batch) -> Batch:
         inputs, targets = self.prepare_batch(batchdata, self.state.device, self.non_blocking)
         self.tuned = self.tuned or self.hardware.suited_to(self.module, inputs)
-        torch.manual_seed(hash((self.sampler.seed, self.state.iteration, team.rank())) % 2**63)
+        torch.manual_seed(hash((self.sampler.seed, self.state.iteration, process_group.rank())) % 2**63)
         self.network.train()
         with self.parallel.no_sync() if self.parallel and not self.has_stepped else nullcontext():
             with self.tuned.autocast():

@@ -1,14 +1,13 @@
 """Permutation tests at the level of subjects."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from monai_fmri.engines.linear_prognosis import LinearPrognosis
-from monai_fmri.evaluation.prognosis_metrics import area_under_curve
-
-LABELS_AT_ONCE = 4000
+from monai_fmri.cohorts.splits import Split
+from monai_fmri.evaluation.cases import Cases
+from monai_fmri.targets.results import PermutationTest
 
 
 def permuted_labels(
@@ -32,17 +31,20 @@ def permuted_labels(
     return shuffled
 
 
-def linear_aucs(models: Iterable[LinearPrognosis], label_sets: np.ndarray) -> np.ndarray:
-    """The cross-validated AUC for each set of labels, refitting every fold's model."""
-    logits, step = np.zeros(label_sets.shape), 1 + LABELS_AT_ONCE // label_sets.shape[1]
-    for model in models:
-        for start in range(0, len(label_sets), step):
-            sets = slice(start, start + step)
-            logits[sets, model.rows[len(model.train) :]] = model.fit(label_sets[sets, model.train]).test
-    return area_under_curve(label_sets, logits)
+def shuffled_labels(cases: Cases, splits: Sequence[Split], count: int, seed: int) -> np.ndarray:
+    """`permuted_labels` within each site and each of `splits`' test sets."""
+    folds = np.zeros(len(cases.y), int)
+    for number, split in enumerate(splits):
+        folds[cases.rows_of(split.test)] = number
+    strata = list(zip(folds, cases.target.labels.sites, strict=True))
+    return permuted_labels(cases.y, strata, cases.group_of.tolist(), count, seed)
 
 
-def permutation_result(model: str, aucs: np.ndarray) -> dict[str, object]:
-    """`aucs` starts with that of the true labels, which counts as one of the permutations."""
-    p_value = float(np.mean(aucs >= aucs[0] - 1e-9))
-    return {"model": model, "auc": float(aucs[0]), "p_value": p_value, "permutations": len(aucs) - 1}
+def permutation_test(
+    model: str, cases: Cases, splits: Sequence[Split], label_sets: np.ndarray, predict: Callable[[Split], np.ndarray]
+) -> PermutationTest:
+    """`splits` test each case once. `predict` gives one's logits for each of `label_sets`, `(sets, cases, classes)`."""
+    logits = np.zeros((*label_sets.shape, len(cases.classes)))
+    for split in splits:
+        logits[:, cases.rows_of(split.test)] = predict(split)
+    return PermutationTest(model, cases.target.measure, cases.target.statistic(label_sets, logits))

@@ -1,69 +1,74 @@
-"""What evaluation and inference share in every bundle."""
+"""The `evaluate` and `infer` jobs of every bundle."""
 
-from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import cast
 
-from monai_fmri.cohorts.groups import Groups
-from monai_fmri.cohorts.samples import Samples
-from monai_fmri.data.look_alikes import look_alikes
-from monai_fmri.data.missing import mean_response, with_frames_filled, with_voxels_filled
+from scipy import special
+
+from monai_fmri import process_group
+from monai_fmri.cohorts.tables import write_table
 from monai_fmri.errors import InputError
+from monai_fmri.evaluation.cases import Cases
+from monai_fmri.evaluation.cross_validation import validate
 from monai_fmri.experiments import outputs
-from monai_fmri.experiments.provenance import UNCHECKED, Provenance
+from monai_fmri.experiments.new_scans import NewScans
+from monai_fmri.experiments.publishing import publish
 from monai_fmri.experiments.wiring import Wiring
+from monai_fmri.features.base import Features
+from monai_fmri.features.events import Events
+from monai_fmri.report import brains
+from monai_fmri.report.data_sections import data_section
+from monai_fmri.report.new_scans import predicted_sections, predicted_summary
+from monai_fmri.report.page import write_report
+from monai_fmri.targets.predictions import prediction_row
+from monai_fmri.written import claim_file
 
 
-def with_new_data(wiring: Wiring) -> Wiring:
-    """The scans in the model's space, with what they lack filled in."""
-    wiring = wiring.keeping("model", "cohort")
-    model, cohort = wiring["model"], wiring["cohort"]
-    if not cohort.runs:
+def new_scans(wiring: Wiring) -> NewScans:
+    if not wiring["cohort"].runs:
         raise InputError("no data given. Set `dataset_dir`, or `data_list`.")
-    cohort.notes.extend(model.space.check(cohort.runs, model.layout.input_grid))
-    samples = wiring["samples"]
-    store = with_frames_filled(samples, wiring["store"], wiring["cache_dir"])
-    if store.lacks_voxels:
-        # For a model that holds no mean, that of these runs is the nearest thing.
-        mean = model.mean_response
-        mean = mean_response(samples, store, range(len(cohort.runs))) if mean is None else mean
-        store = with_voxels_filled(samples, store, mean)
-    return wiring.derive(samples=samples, store=store)
+    return wiring["scans"]
 
 
-def claimed_for_model(wiring: Wiring, *data: Any) -> AbstractContextManager[tuple[Wiring, Path]]:
-    samples, store = wiring["samples"], wiring["store"]
-    outputs.log_data(samples, store)
-    return outputs.claimed(wiring, outputs.samples_digest(samples), store.identity, wiring["model"].checksum, *data)
+def evaluate(wiring: Wiring) -> Path:
+    scans = new_scans(wiring)
+    spec, cases = scans.model.spec, cast(Cases, wiring["cases"])
+    outputs.log_data(cases.features.samples, cases.features.store)
+    with outputs.claimed(wiring, scans.model.checksum, outputs.cases_digest(cases)) as folder:
+        if outputs.is_finished(folder):
+            return folder
+        estimator = wiring.scope(output_dir=folder)["estimator"]
+        result = validate(estimator, cases, spec.class_counts, wiring.get("permutations", 0))
+        if process_group.is_lead():
+            evaluation = replace(result.evaluation, simulated=result.evaluation.simulated or spec.simulated)
+            data = data_section(cases.features, brains.Backdrop(cases.features.store), cases.target.labels)
+            publish(folder, wiring["title"], cases, replace(result, evaluation=evaluation), scans.warnings, [data])
+    return folder
 
 
-def groups_of(wiring: Wiring, samples: Samples, group: str | None) -> Groups:
-    return Groups(samples, group).with_look_alikes(look_alikes(samples.cohort, wiring["store"]))
-
-
-def unseen_samples(wiring: Wiring) -> tuple[Samples, list[str]]:
-    """The samples of subjects that took no part in the model's fit, and a warning if that cannot be known."""
-    samples, provenance = wiring["samples"], Provenance.read(wiring["model"].path.parent)
-    if provenance is None:
-        return samples, [UNCHECKED]
-    cohort = samples.cohort
-    overlaps = provenance.overlaps(cohort, wiring["store"], wiring["same_subjects"])
-    seen = {index for overlap in overlaps for index in overlap.seen(provenance.final)}
-    if provenance.group not in ("subject", "run") and cohort.participants.find(provenance.group):
-        # Those who share a group with a training subject are no more new than in the training run's own splits.
-        column = cohort.participants.column(provenance.group)
-        known = {column.get(cohort.runs[index].subject) for index in seen} - {None}
-        seen |= {index for index, run in enumerate(cohort.runs) if column.get(run.subject) in known}
-    if seen and wiring["group"] is None:
-        people = groups_of(wiring, samples, None)
-        seen |= {sample.run for sample in people.select(samples.items, people.holding(seen))}
-    unseen = samples.without(lambda sample: "seen in the model's training" if sample.run in seen else None)
-    if not unseen.items:
-        way_out = "If they are other people with the same ids, set `--same_subjects false`."
-        if wiring["same_subjects"] is False or all(overlap.recognised >= seen for overlap in overlaps[:1]):
-            way_out = "Their scans are recognised by content, whatever their ids."
-        raise InputError(
-            f"{cohort.root}: all these subjects trained the model, so none can test it; the run's metrics.json has its "
-            f"held-out score. {way_out}"
-        )
-    return unseen, [] if provenance.complete else [UNCHECKED]
+def infer(wiring: Wiring) -> Path:
+    model = new_scans(wiring).model
+    spec, features = model.spec, cast(Features, wiring["features"])
+    outputs.log_data(features.samples, features.store)
+    with outputs.claimed(
+        wiring, model.checksum, outputs.samples_digest(features.samples), features.store.identity
+    ) as folder:
+        if outputs.is_finished(folder):
+            return folder
+        estimator = wiring.scope(output_dir=folder)["estimator"]
+        probabilities = special.softmax(estimator.predict(features).astype(float), axis=1)
+        if process_group.is_lead():
+            names, simulated = features.names(), features.samples.cohort.simulated or spec.simulated
+            if isinstance(features, Events) and any(sample.event.label for sample in features.items):
+                names = [{**name, "label": one.event.label} for name, one in zip(names, features.items, strict=True)]
+            rows = (prediction_row(name, spec.classes, p) for name, p in zip(names, probabilities, strict=True))
+            write_table(claim_file(folder, "predictions.tsv"), rows, simulated)
+            summary = predicted_summary(features, spec.target)
+            sections = predicted_sections(summary, features, probabilities, spec.classes, spec.class_counts)
+            sections.append(data_section(features, brains.Backdrop(features.store)))
+            write_report(folder, wiring["title"].replace("{target}", str(spec.target)), simulated, sections)
+            outputs.finish(
+                folder, {"n_predicted": len(features), "simulated": simulated}, summary, samples=features.samples
+            )
+    return folder

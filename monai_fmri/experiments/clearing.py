@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_fmri.cohorts.tables import read_table
-from monai_fmri.engines.stages import SCRATCH
+from monai_fmri.estimators.network_classifier import EMBEDDINGS
 from monai_fmri.files import UNFINISHED, read_json
 from monai_fmri.written import RECORD, record, written_in
 
@@ -34,7 +34,7 @@ def clear(folder: Path) -> None:
 def fit_files(folder: Path) -> list[Path]:
     """What a job would carry on from."""
     paths = [fit / name for fit in _fit_folders(folder / "fits") for name in ("result.pt", "model.pt", "scratch")]
-    return [path for path in (*paths, folder / SCRATCH) if path.exists()]
+    return [path for path in (*paths, folder / EMBEDDINGS) if path.exists()]
 
 
 def clear_fits(folder: Path) -> None:
@@ -45,7 +45,7 @@ def clear_fits(folder: Path) -> None:
     for fit in _fit_folders(folder / "tensorboard"):
         for path in list(fit.glob("*/events.out.tfevents.*")):
             _remove(path, folder)
-    shutil.rmtree(folder / SCRATCH, ignore_errors=True)
+    shutil.rmtree(folder / EMBEDDINGS, ignore_errors=True)
 
 
 def _fit_folders(parent: Path) -> list[Path]:

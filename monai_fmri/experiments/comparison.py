@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 from monai.bundle import ConfigParser
 
+from monai_fmri import process_group
 from monai_fmri.cohorts.tables import write_table
-from monai_fmri.data import team
 from monai_fmri.experiments import outputs
-from monai_fmri.experiments.decoding import cross_validate
-from monai_fmri.experiments.definitions import targets_in
+from monai_fmri.experiments.training import run_study
 from monai_fmri.experiments.wiring import Wiring
 from monai_fmri.files import read_json
 from monai_fmri.report import overviews
 from monai_fmri.report.page import write_report
-from monai_fmri.written import own
+from monai_fmri.written import claim_file
 
 
 def compare(wiring: Wiring) -> Path:
@@ -25,19 +24,18 @@ def compare(wiring: Wiring) -> Path:
     plot its learning curve in, and a `source`: an earlier variant to transfer from, in the given `mode`.
     """
     plan = wiring.config["comparison"]
-    wiring = wiring.keeping("hardware", "data_folder")
-    first = wiring.keeping("cohort")
-    distinct = {str(variant.get("changes")): variant.get("changes") for variant in plan["variants"].values()}
-    each_data = (wiring.derive(changes) for changes in distinct.values())
-    data = [(outputs.samples_digest(one["samples"]), one["store"].identity, one["groups"].of_run) for one in each_data]
-    with outputs.claimed(first, data) as (_, folder):
+    distinct = {str(variant.get("changes")): variant.get("changes", {}) for variant in plan["variants"].values()}
+    data = [
+        outputs.cases_digest(Wiring(wiring.changed(changes), wiring.folder)["cases"]) for changes in distinct.values()
+    ]
+    with outputs.claimed(wiring, data) as folder:
         if not outputs.is_finished(folder):
             homes = {name: outputs.child_folder(folder, f"variants/{name}") for name in plan["variants"]}
             _run_variants(wiring, plan, homes)
-            if team.is_lead() and all((home / outputs.FINISHED).exists() for home in homes.values()):
+            if process_group.is_lead() and all((home / outputs.FINISHED).exists() for home in homes.values()):
                 with outputs.locked(folder):
-                    _conclude(folder, plan, homes, first["cohort"].simulated)
-    return outputs.announce(folder)
+                    _conclude(folder, plan, homes, wiring["cohort"].simulated)
+    return folder
 
 
 def _run_variants(wiring: Wiring, plan: dict[str, Any], homes: dict[str, Path]) -> None:
@@ -47,16 +45,16 @@ def _run_variants(wiring: Wiring, plan: dict[str, Any], homes: dict[str, Path]) 
         if "source" in variant:
             if not outputs.is_finished(homes[variant["source"]]):
                 continue  # Other tasks of an array are still fitting it.
-            changes |= plan["transfer"] | {"model_dir": str(homes[variant["source"]]), "mode": variant["mode"]}
-            changes["source::trust"] = list(targets_in([wiring.config, changes]))
+            changes |= {"model_dir": str(homes[variant["source"]]), "mode": variant["mode"], "same_subjects": True}
+            changes["voxel_size"] = None  # The source's grid has it.
         outputs.log.info("%s", variant["title"])
-        cross_validate(wiring.derive(changes, output_dir=homes[name]))
+        run_study(Wiring(wiring.changed(changes), wiring.folder, {"output_dir": homes[name]}))
 
 
 def _conclude(folder: Path, plan: dict[str, Any], homes: dict[str, Path], simulated: bool) -> None:
     each = {name: read_json(home / outputs.FINISHED) for name, home in homes.items()}
     rows = [_row(name, variant, each[name]) for name, variant in plan["variants"].items()]
-    write_table(own(folder, "table.tsv"), rows, simulated)
+    write_table(claim_file(folder, "table.tsv"), rows, simulated)
     write_report(folder, plan["title"], simulated, overviews.comparison_sections(rows, plan["variants"], each))
     summary, warnings = (
         overviews.comparison_summary(plan["title"], rows, each),

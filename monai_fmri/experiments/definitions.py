@@ -16,6 +16,9 @@ from torch import nn
 
 from monai_fmri import transforms
 from monai_fmri.errors import InputError
+from monai_fmri.estimators.base import Estimator
+from monai_fmri.estimators.discriminant import Discriminant
+from monai_fmri.estimators.kernel_ridge import KernelRidge
 from monai_fmri.networks import band, baselines, encoders, temporal, trials
 
 # Each class of these modules only computes. MONAI's others read, write, download or call what they are told to.
@@ -44,7 +47,7 @@ def listed_classes() -> dict[str, type]:
                 is_listed = value.__module__.startswith(("torch.nn.modules", "monai_fmri")) and "LoadBold" not in name
             if is_listed:
                 found |= {f"{module.__name__}.{name}": value, f"{value.__module__}.{name}": value}
-    return found
+    return found | {f"monai_fmri.parts.{kind.__name__}": kind for kind in (Discriminant, KernelRidge)}
 
 
 def targets_in(definition: Any) -> Iterator[str]:
@@ -93,7 +96,7 @@ def _built(definition: Any, source: Path) -> Any:
     name = definition["_target_"]
     places = [name] if "." in name else [f"monai.transforms.{name}", f"monai.networks.nets.{name}"]
     target = listed_classes().get(name) or next(filter(None, map(locate, places)), None)
-    if not (isinstance(target, type) and issubclass(target, nn.Module | Transform)):
+    if not (isinstance(target, type) and issubclass(target, nn.Module | Transform | Estimator)):
         raise InputError(f"{source}: needs `{name}`, which is not an installed network or transform.")
     try:
         return target(**arguments)

@@ -3,9 +3,11 @@
 import gc
 import inspect
 import json
+import os
 import re
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from copy import deepcopy
 from difflib import get_close_matches
 from pathlib import Path
@@ -15,10 +17,13 @@ from typing import Any
 from monai.bundle import ConfigParser, ConfigWorkflow, create_workflow
 from monai.utils import ensure_tuple
 
-from monai_fmri.errors import exit_on_user_error
-from monai_fmri.experiments.processes import process_group
-from monai_fmri.experiments.settings import LITERAL, SETTINGS, Verbatim, checked, refuse_unknown
+from monai_fmri.engines.processes import joined
+from monai_fmri.errors import InputError, exit_on_user_error
+from monai_fmri.experiments import applying, comparison, outputs, training
+from monai_fmri.experiments.settings import LITERAL, MEANINGS, SETTINGS, Verbatim, checked, refuse_unknown
 from monai_fmri.experiments.wiring import Wiring, is_wired
+
+JOBS = {"train": training.train, "evaluate": applying.evaluate, "infer": applying.infer, "compare": comparison.compare}
 
 
 def _calling_frame(matches: Callable[[FrameType], bool]) -> FrameType | None:
@@ -43,6 +48,11 @@ def check_settings() -> None:
     if getattr(sys.modules["__main__"], "__package__", None) == "monai.bundle":
         gc.freeze()  # Else collections, and the exit, walk all that PyTorch and MONAI imported: over a second.
     with exit_on_user_error():
+        if "monai_fmri.experiments." in str(config.get("run")):
+            raise InputError(
+                "this config was written for monai_fmri 0.1.0. Renew an exported entry with "
+                "`monai-fmri export OLD NEW`, and a copy of the bundles with `monai-fmri bundles DEST`."
+            )
         if frame := _calling_frame(lambda frame: frame.f_code is create_workflow.__code__):
             # MONAI drops None, and has by now rewritten any # in a value; these are the settings as given.
             given = frame.f_locals["kwargs"] | frame.f_locals["_args"]
@@ -56,7 +66,7 @@ def check_settings() -> None:
         folder = workflow.config_root_path
         config["bundle_root"] = str(folder.parent if folder.name == "configs" else folder)
     workflow.as_given = {name: deepcopy(config[name]) for name in SETTINGS.keys() & config.keys()}  # type: ignore[attr-defined]
-    for name in LITERAL.keys() & config.keys():
+    for name in LITERAL & config.keys():
         config[name] = Verbatim(config[name]) if re.search("[%#$@]", str(config[name])) else config[name]
     workflow.parser.parse(reset=True)
 
@@ -74,8 +84,8 @@ def _given_settings(config_file: Any, overrides: dict[str, Any]) -> dict[str, An
     return {name: value for name, value in (merged | overrides).items() if name in SETTINGS}
 
 
-def run(job: Callable[[Wiring], Path]) -> Path:
-    """Run `job` on the config as MONAI merged it, and return the folder of results."""
+def run(job: str) -> Path:
+    """Run one of `JOBS` on the config as MONAI merged it, and return the folder of results."""
     workflow = running_workflow()
     config = dict(workflow.parser.get())
     for name, given in getattr(workflow, "as_given", {}).items():
@@ -84,5 +94,11 @@ def run(job: Callable[[Wiring], Path]) -> Path:
             config[name] = given
     with exit_on_user_error():
         wiring = Wiring(config, workflow.config_root_path)
-        with process_group(wiring):
-            return job(wiring)
+        for name in (name for name in config.get("_meta_", {}).get("required_settings", []) if not config[name]):
+            raise InputError(f"set `{name}`. {MEANINGS[name]}.")
+        is_shared = int(os.environ.get("WORLD_SIZE", 1)) > 1
+        if is_shared and not wiring["distributed"]:
+            raise InputError("several processes were started: add multi_gpu_train.json to `config_file`.")
+        hardware = wiring["hardware"]  # Built now, so that a wrong `device` stops the job before anything is written.
+        with joined(hardware, wiring["cache_dir"]) if is_shared else nullcontext():
+            return outputs.announce(JOBS[job](wiring))

@@ -5,32 +5,61 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from monai.transforms import Compose
+from pydantic import TypeAdapter, ValidationError
 from torch import nn
 
 from monai_fmri.cohorts.events import EventRules, as_texts
+from monai_fmri.cohorts.samples import TrialTiming, WindowTiming
 from monai_fmri.cohorts.spaces import ModelSpace
-from monai_fmri.data.layout import Layout
 from monai_fmri.data.strategy import Strategy
-from monai_fmri.engines.tensor_files import load_tensors, save_tensors, weights_of
 from monai_fmri.errors import InputError
+from monai_fmri.estimators.base import Estimator
+from monai_fmri.estimators.blend import Blend
+from monai_fmri.estimators.discriminant import Discriminant
+from monai_fmri.estimators.kernel_ridge import KernelRidge
 from monai_fmri.experiments.definitions import build, check_definition, targets_in
-from monai_fmri.experiments.wiring import Wiring
-from monai_fmri.files import check_format, read_json
+from monai_fmri.files import Json, check_format, read_json
+from monai_fmri.spaces.volume import Volume
+from monai_fmri.tensor_files import load_tensors, save_tensors
 
 FORMAT_VERSION = 2
 EXPORTED_RECIPE = "models/recipe.json"
 EXPORTED_MEAN = "models/mean_response.pt"
 BUNDLE_OF_KIND = {"decoding": "band", "prognosis": "axcpt"}
-REQUIRED = {"format_version", "kind", "classes", "events", "timing", "cleaning", "layout", "preprocessing", "network"}
+LINEAR_ONLY = ("voxel", "linear")
 
 
-def load_whole(network: nn.Module, weights: dict[str, torch.Tensor], source: Path) -> None:
+@dataclass(frozen=True)
+class Recipe:
+    """All that brings new scans to a model. `network` and `preprocessing` are definitions, as in a config."""
+
+    kind: Literal["decoding", "prognosis"]
+    classes: list[str]
+    class_counts: list[int]
+    simulated: bool
+    benchmark: str | None
+    events: Json
+    timing: WindowTiming | TrialTiming
+    n_frames: int
+    cleaning: Strategy
+    layout: Json
+    space: ModelSpace
+    preprocessing: Json
+    network: Json
+    dense: bool | str
+    estimates: bool = False
+    target: str | None = None
+    site: str | None = None
+    covariates: list[str] | None = None
+
+
+def load_whole(network: nn.Module | Estimator, weights: dict[str, torch.Tensor], source: Path) -> None:
     try:
-        network.load_state_dict(weights, strict=True)
+        network.load_state_dict(weights)
     except RuntimeError as error:
         raise InputError(
             f"{source}: its weights do not fit the network. {' '.join(str(error).split())[:300]}"
@@ -39,37 +68,43 @@ def load_whole(network: nn.Module, weights: dict[str, torch.Tensor], source: Pat
 
 @dataclass
 class TrainedModel:
-    """`source` is what was opened and `path` its weights; `recipe` holds plain values; `network` is in eval mode.
+    """`source` is what was opened and `path` its weights; `network` is in eval mode, or is an estimator of your own.
 
     `mean_response` stands in for voxels that a new scan lacks. `trust` names the unlisted classes that it may build.
     """
 
     source: Path
     path: Path
-    recipe: dict[str, Any]
+    spec: Recipe
     network: Any
     mean_response: torch.Tensor | None = None
     trust: tuple[str, ...] = ()
 
     @property
+    def recipe(self) -> dict[str, Any]:
+        """`spec` as plain values, the way it is stored."""
+        return {"format_version": FORMAT_VERSION, **asdict(self.spec)}
+
+    @property
     def classes(self) -> list[str]:
-        return self.recipe["classes"]
+        return self.spec.classes
 
     @cached_property
-    def layout(self) -> Layout:
-        return Layout.from_dict(self.recipe["layout"])
+    def layout(self) -> Volume:
+        return Volume.from_dict(self.spec.layout)
 
     @property
     def strategy(self) -> Strategy:
-        return Strategy(**self.recipe["cleaning"])
+        return self.spec.cleaning
 
     @cached_property
     def preprocessing(self) -> Compose:
-        return build(self.recipe["preprocessing"], self.path, self.trust)
+        return build(self.spec.preprocessing, self.path, self.trust)
 
     @property
-    def space(self) -> ModelSpace:
-        return ModelSpace(**self.recipe["space"])
+    def attention(self) -> nn.Module:
+        """A decoder's attention path, or a module that does nothing."""
+        return getattr(self.network, "attention", None) or nn.Identity()
 
     @property
     def checksum(self) -> str:
@@ -78,46 +113,25 @@ class TrainedModel:
 
     def event_rules(self, labelled: bool, label_column: str | None = None, event_filter: Any = None) -> EventRules:
         """The training run's rules. Its filter applies to evaluation, but not to scans that are only predicted."""
-        rules = self.recipe["events"] | {
-            "labelled": labelled,
-            "spellings": self.recipe["timing"].get("trial_types", self.classes),
-        }
+        timing, rules = self.spec.timing, dict(self.spec.events)
+        rules["spellings"] = timing.trial_types if isinstance(timing, TrialTiming) else self.classes
         rules["label_column"] = label_column or rules["label_column"]
         rules["event_filter"] = event_filter or (rules["event_filter"] if labelled else None)
-        return EventRules(**rules)
+        return EventRules(**rules, labelled=labelled)
+
+    def estimator(self, nonlinear: Estimator) -> Estimator:
+        """The fitted estimator again. `nonlinear` runs its network, if it has one."""
+        if isinstance(self.network, Estimator):
+            return self.network
+        paths, linear = self.network.paths, Discriminant() if self.spec.kind == "decoding" else KernelRidge()
+        return Blend(
+            self.network, None if paths == "attention" else linear, None if paths in LINEAR_ONLY else nonlinear
+        )
 
 
-def save_model(
-    path: Path,
-    wiring: Wiring,
-    kind: str,
-    classes: list[str],
-    mean_response: torch.Tensor | None,
-    known: dict[str, Any] | None = None,
-    **facts: Any,
-) -> None:
-    """`known` holds the definitions of parts that came from another model, by their ids."""
-    samples, store, rules = wiring["samples"], wiring["store"], wiring["event_rules"]
-    recipe = {
-        "format_version": FORMAT_VERSION,
-        "kind": kind,
-        "classes": classes,
-        "simulated": samples.cohort.simulated,
-        "benchmark": samples.cohort.benchmark,
-        "events": {
-            name: getattr(rules, name) for name in ("label_column", "conditions", "event_filter", "cue_and_probe")
-        },
-        "timing": samples.timing,
-        "n_frames": samples.n_frames,
-        "cleaning": vars(store.strategy),
-        "layout": store.layout.to_dict(),
-        "preprocessing": wiring.describe("validate::preprocessing"),
-        "network": wiring.describe("network", known),
-        "space": asdict(ModelSpace.of(samples.cohort)),
-        "dense": wiring.get("dense", "auto"),
-        **facts,
-    }
-    save_tensors(path, {**recipe, "mean_response": mean_response, "state_dict": weights_of(wiring["network"])})
+def save_model(path: Path, spec: Recipe, estimator: Estimator, mean_response: torch.Tensor | None) -> None:
+    content = {"format_version": FORMAT_VERSION, **asdict(spec), "mean_response": mean_response}
+    save_tensors(path, content | {"state_dict": estimator.state_dict()})
 
 
 def load_model(
@@ -133,23 +147,24 @@ def load_model(
     if model_dir is None:
         raise InputError("set `model_dir` to the `output_dir` of a finished training run, or to an exported bundle.")
     folder = Path(model_dir).expanduser()
-    path, recipe = _read(folder)
-    if not isinstance(recipe, dict) or not isinstance(recipe.get("state_dict"), dict) or "format_version" not in recipe:
+    path, stored = _read(folder)
+    if not isinstance(stored, dict) or not isinstance(stored.get("state_dict"), dict) or "format_version" not in stored:
         raise InputError(f"{path}: not a monai_fmri model.")
-    check_format(path, recipe, FORMAT_VERSION)
-    if not recipe.keys() >= REQUIRED or recipe["kind"] not in BUNDLE_OF_KIND:
-        raise InputError(f"{path}: not a whole monai_fmri model. Copy it again.")
-    if kind and recipe["kind"] != kind:
-        raise InputError(f"{path}: a {recipe['kind']} model. Use it with the {BUNDLE_OF_KIND[recipe['kind']]} bundle.")
-    definitions = [recipe["preprocessing"], recipe["network"]]
+    check_format(path, stored, FORMAT_VERSION)
+    try:
+        stored = _from_version_1(stored, path) if stored["format_version"] == 1 else stored
+        spec = TypeAdapter(Recipe).validate_python(stored)
+    except (KeyError, TypeError, ValidationError):
+        raise InputError(f"{path}: not a whole monai_fmri model. Copy it again.") from None
+    if kind and spec.kind != kind:
+        raise InputError(f"{path}: a {spec.kind} model. Use it with the {BUNDLE_OF_KIND[spec.kind]} bundle.")
+    definitions = [spec.preprocessing, spec.network]
     trusted = tuple(sorted(set(as_texts(trust)) & set(targets_in(definitions))))
     check_definition(definitions[:1] if network else definitions, path, trusted)
-    if recipe["format_version"] == 1:
-        recipe = _from_version_1(recipe, path)
-    weights, mean = recipe.pop("state_dict"), recipe.pop("mean_response", None)
-    network = network or build(recipe["network"], path, trusted)
-    load_whole(network, weights, path)
-    return TrainedModel(folder, path, recipe, network.eval(), mean, trusted)
+    built = network or build(spec.network, path, trusted)
+    load_whole(built, stored["state_dict"], path)
+    built = built.eval() if isinstance(built, nn.Module) else built
+    return TrainedModel(folder, path, spec, built, stored.get("mean_response"), trusted)
 
 
 def _read(folder: Path) -> tuple[Path, Any]:
@@ -171,9 +186,7 @@ def _from_version_1(recipe: dict[str, Any], path: Path) -> dict[str, Any]:
     is_shared = read_json(splits)["group"] != "run" if splits.is_file() else None
     space = ModelSpace("MNI152NLin6Asym" if recipe["benchmark"] else None, is_shared)
     recipe = {"dense": False} | recipe | {"format_version": FORMAT_VERSION, "space": asdict(space)}
-    if recipe["kind"] == "decoding":
-        recipe["timing"] = recipe["timing"] | {"blocks": None}
-    elif recipe["network"].get("paths") == "linear":
+    if recipe["kind"] == "prognosis" and recipe["network"].get("paths") == "linear":
         unused = ("trial_networks.", "ensemble.")
         recipe["state_dict"] = {key: value for key, value in recipe["state_dict"].items() if not key.startswith(unused)}
     return recipe

@@ -15,16 +15,16 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from monai_fmri import __version__
+from monai_fmri import __version__, process_group
 from monai_fmri.cohorts.ledger import Ledger
 from monai_fmri.cohorts.samples import Samples
-from monai_fmri.data import team
 from monai_fmri.data.store import Store
 from monai_fmri.errors import InputError
+from monai_fmri.evaluation.cases import Cases
 from monai_fmri.experiments.clearing import LOCK, clear, clear_fits, fit_files
 from monai_fmri.experiments.wiring import Wiring
 from monai_fmri.files import UNFINISHED, read_json, write_json
-from monai_fmri.written import own, record
+from monai_fmri.written import claim_file, record
 
 log = logging.getLogger("monai_fmri")
 FORMAT_VERSION = 2
@@ -57,28 +57,35 @@ def samples_digest(samples: Samples) -> str:
     return digest(runs, [(one.run, one.event, one.frames.tolist()) for one in samples.items])
 
 
+def cases_digest(cases: Cases) -> str:
+    labels, features = cases.target.labels, cases.features
+    facts = [values.tolist() for values in (labels.y, labels.sites, cases.group_of, *labels.covariates.values())]
+    return digest(
+        samples_digest(features.samples), features.store.identity, labels.names, list(labels.covariates), facts
+    )
+
+
 def locked(folder: Path) -> FileLock:
     return FileLock(folder / LOCK)
 
 
 @contextmanager
-def claimed(wiring: Wiring, *data: Any) -> Iterator[tuple[Wiring, Path]]:
-    """The wiring with `output_dir` set, and that folder, which is this config's and `data`'s until the block ends."""
+def claimed(wiring: Wiring, *data: Any) -> Iterator[Path]:
+    """The output folder, which is this config's and `data`'s until the block ends."""
     with ExitStack() as held:
-        folder = team.by_lead(lambda: _claim(wiring, digest(*data), held))
-        yield wiring.derive(output_dir=folder), folder
+        yield process_group.by_lead(lambda: _claim(wiring, digest(*data), held))
 
 
 def child_folder(folder: Path, name: str) -> Path:
     """For a result within this one, which is removed with it."""
-    if team.is_lead():
+    if process_group.is_lead():
         with locked(folder):
-            own(folder, f"{name}/config.json")
+            claim_file(folder, f"{name}/config.json")
     return folder / name
 
 
 def is_finished(folder: Path) -> bool:
-    return team.by_lead((folder / FINISHED).exists)
+    return process_group.by_lead((folder / FINISHED).exists)
 
 
 def finish(
@@ -91,7 +98,7 @@ def finish(
     said = {"summary": summary, "warnings": list(warnings)}
     if samples is not None:
         metrics = metrics | {"ledger": Ledger.of(samples.cohort, samples).to_dict()}
-    write_json(own(folder, FINISHED), {"format_version": FORMAT_VERSION, **metrics, **said})
+    write_json(claim_file(folder, FINISHED), {"format_version": FORMAT_VERSION, **metrics, **said})
 
 
 def log_data(samples: Samples, store: Store | None = None) -> None:

@@ -8,13 +8,12 @@ from typing import Any
 
 from monai_fmri.cohorts.groups import Groups
 from monai_fmri.cohorts.records import Cohort
-from monai_fmri.cohorts.splits import Split
+from monai_fmri.cohorts.splits import Split, final_split
 from monai_fmri.data.look_alikes import alike_ids
 from monai_fmri.data.signatures import matches
 from monai_fmri.data.store import Store
-from monai_fmri.experiments.fits import final_split
 from monai_fmri.files import check_format, read_json, write_json
-from monai_fmri.written import own
+from monai_fmri.written import claim_file
 
 FORMAT_VERSION = 2
 UNCHECKED = (
@@ -24,7 +23,7 @@ UNCHECKED = (
 
 
 @dataclass(frozen=True)
-class Study:
+class Membership:
     """Members are subjects or, if `by_run`, the runs of one `subject`.
 
     For each split, `seen` lists those that took part in its fit, and `validated` those of them that trained no network.
@@ -45,7 +44,7 @@ class Study:
 class Overlap:
     """Which of a cohort's runs belong to a study's members or their relatives."""
 
-    def __init__(self, study: Study, cohort: Cohort, store: Store, same_subjects: bool | str) -> None:
+    def __init__(self, study: Membership, cohort: Cohort, store: Store, same_subjects: bool | str) -> None:
         self.study, self.runs = study, cohort.runs
         owner = {scan: member for member, scans in study.scans.items() for scan in scans}
         found = {index: owner[scan.fingerprint] for index, scan in enumerate(store.scans) if scan.fingerprint in owner}
@@ -99,7 +98,7 @@ class Provenance:
 
     splits: list[Split]
     group: str
-    studies: list[Study]
+    studies: list[Membership]
     complete: bool = True
 
     @property
@@ -115,7 +114,7 @@ class Provenance:
         for index, run in groups.runs.items():
             scans[run.name if by_run else run.subject].append(store.scans[index])
         families = {} if by_run else cohort.participants.families()
-        study = Study(
+        study = Membership(
             name=cohort.name,
             folder=str(cohort.root.resolve()),
             by_run=by_run,
@@ -138,7 +137,7 @@ class Provenance:
             "studies": [asdict(study) for study in self.studies],
             "complete": self.complete,
         }
-        write_json(own(folder, "splits.json"), content)
+        write_json(claim_file(folder, "splits.json"), content)
 
     @classmethod
     def read(cls, folder: Path) -> "Provenance | None":
@@ -149,4 +148,4 @@ class Provenance:
         splits = [Split(**split) for split in (*content["splits"], content["refit"]) if split]
         if content["format_version"] == 1 and content["group"] in ("subject", "run"):
             content["studies"][0]["validated"] = {split.name: split.validation for split in splits}
-        return cls(splits, content["group"], [Study(**study) for study in content["studies"]], content["complete"])
+        return cls(splits, content["group"], [Membership(**study) for study in content["studies"]], content["complete"])

@@ -1,15 +1,163 @@
-"""What each setting may hold. MONAI accepts any flag with any value, so mistakes are caught here."""
+"""Every setting, with its check and its meaning. Its default is in each bundle's config.
 
-from collections.abc import Callable, Collection
+MONAI accepts any flag with any value, so mistakes are caught here. `docs/settings.md` and `--help` are made from this.
+"""
+
+from collections.abc import Collection
 from dataclasses import dataclass
 from difflib import get_close_matches
-from pathlib import PurePath
 from typing import Any
 
-from monai_fmri.cohorts.events import as_texts
 from monai_fmri.errors import InputError
+from monai_fmri.experiments.setting_kinds import (
+    COUNT,
+    FLAG,
+    MAPPING,
+    NAME,
+    PATH,
+    POSITIVE,
+    TEXT,
+    TEXT_OR_TEXTS,
+    TEXTS,
+    TEXTS_OR_MAPPING,
+    WEIGHT,
+    WHOLE,
+    Kind,
+    choice,
+    number,
+    optional,
+    or_auto,
+    several,
+)  # fmt: skip
 
-Check = Callable[[Any], Any]
+SCHEMES = ("finetune", "scratch", "freeze1", "freeze2", "freeze3")
+TOPICS: dict[str, dict[str, tuple[Kind, str]]] = {
+    "Files": {
+        "dataset_dir": (PATH, "The data folder. With no data, training uses a simulated cohort"),
+        "data_list": (PATH, "A list of runs, in place of those found in the folder"),
+        "output_dir": (PATH, "Results; else a fresh folder in `runs/`. The same command resumes an unfinished one"),
+        "overwrite": (FLAG, "Replace a finished result, or one made with other settings"),
+        "cache_dir": (PATH, "Prepared runs; else `~/.cache/monai_fmri`"),
+        "model_dir": (PATH, "A finished run or an exported bundle, to apply or to transfer from"),
+        "trust": (optional(TEXTS), "Classes of your own that the model file may build, as in `mine.Encoder`"),
+    },
+    "Runs and events": {
+        "task": (optional(TEXTS), "One or several; else all"),
+        "session": (optional(TEXTS), "One or several; else all"),
+        "exclude": (optional(TEXTS), "What to leave out: `sub-03`, `sub-04_run-2` or an image's path; `*` is any text"),
+        "space": (optional(TEXT), "The template, where runs come in several"),
+        "select": (optional(MAPPING), "The version of each run, as in `\"{'echo': 2}\"`"),
+        "raw_dir": (PATH, "The folder with a derivative's events, if it is not found"),
+        "participants": (PATH, "Another table of subjects, such as HCP's families"),
+        "repetition_time": (optional(POSITIVE), "Seconds, for runs whose sidecar states none"),
+        "benchmark": (
+            optional(NAME),
+            "HCP's classes: `seven_task` unless `seven_task_b`, `motor`, `wm`, `without_motor`, `without_wm`, or a "
+            "file like those in `data_lists/hcp`",
+        ),
+        "phase_encoding": (optional(TEXTS), "HCP: `LR` or `RL`; else both"),
+        "label_column": (optional(TEXT), "The events column with the class; `task` uses the run's task"),
+        "conditions": (optional(TEXTS_OR_MAPPING), "Values to use, or `{class: [values]}` to merge; else all"),
+        "event_filter": (optional(MAPPING), "Rows to keep, as in `\"{'correct': 1}\"`"),
+        "delay": (number(), "Seconds from the onset to the first frame"),
+    },
+    "Preparing scans": {
+        "mask": (PATH, "An image, or `grey_matter` for nilearn's MNI template; else the brain"),
+        "voxel_size": (optional(POSITIVE), "Millimetres; else the data's"),
+        "confounds": (
+            TEXT_OR_TEXTS,
+            "`auto`, `none`, a list of columns, or nilearn's `simple`, `scrubbing`, `compcor` or `ica_aroma`",
+        ),
+        "scale": (
+            choice("zscore", "percent", "none"),
+            "`zscore`, `percent`, or `none` for the BAnD paper's networks. `band` uses `zscore`, or its source's",
+        ),
+    },
+    "Evaluation": {
+        "group": (
+            optional(TEXT),
+            "The column that splits keep whole; else `family_id`, the subject, or one subject's runs",
+        ),
+        "folds": (optional(number(2, whole=True)), "Of cross-validation; else one split of 70/10/20"),
+        "repeats": (COUNT, "Repetitions with new splits"),
+        "seed": (WHOLE, "Of the splits, the weights and the permutations"),
+        "same_subjects": (or_auto(FLAG), "Whether equal ids are the people who trained the model in `model_dir`"),
+        "atlas": (PATH, "A label image that names the peaks of maps"),
+        "atlas_labels": (PATH, "Its table of `index` and `name`; else the `.tsv` beside it"),
+    },
+    "Training": {
+        "paths": (NAME, "`both`; or `attention` or `voxel` for `band`, and `ensemble` or `linear` for `axcpt`"),
+        "epochs": (COUNT, "At most this many"),
+        "patience": (optional(COUNT), "Stop after so many epochs without a lower validation loss"),
+        "batch_size": (COUNT, "Samples in a step, over all processes"),
+        "micro_batch": (optional(COUNT), "The most samples held at once; else all of a step"),
+        "learning_rate": (POSITIVE, "At the start of the schedule"),
+        "max_voxels": (optional(COUNT), "The default networks average frames down to this many"),
+        "dense": (or_auto(FLAG), "Whether transforms get volumes; false keeps voxels packed for your own classes"),
+    },
+    "Hardware": {
+        "device": (optional(NAME), "`cpu`, `cuda` or `cuda:N`; else the GPU if there is one"),
+        "precision": (
+            choice("auto", "float32", "bfloat16"),
+            "`auto` trains in `bfloat16` where that is native and safe",
+        ),
+        "compile": (FLAG, "`torch.compile` the network"),
+        "distributed": (FLAG, "Allow several processes, as `multi_gpu_train.json` does"),
+        "spread_fits": (
+            or_auto(FLAG),
+            "Give each process whole fits; `auto` does if there are more fits than processes",
+        ),
+        "array_index": (WHOLE, "This task of a job array, from 0"),
+        "array_size": (COUNT, "The number of tasks that share the fits"),
+    },
+    "band and band_transfer": {
+        "window": (optional(POSITIVE), "Seconds; else from the events' durations"),
+        "merge_gap": (optional(WEIGHT), "Seconds between stimuli of one block; `none` joins nothing"),
+        "within_subject": (FLAG, "Decode each subject separately"),
+        "smoothing": (optional(several(WEIGHT)), "Widths in millimetres for the voxel path to choose from"),
+        "mode": (choice("finetune", "frozen", "scratch"), "Transfer: `finetune`, `frozen` or `scratch`"),
+        "sliding": (or_auto(FLAG), "Inference: a window from every frame; `auto` does if there are no events"),
+        "least_steps": (COUNT, "An epoch of a small cohort repeats it up to this many steps"),
+        "frame_loss": (FLAG, "Also train each frame's embedding to tell the class"),
+        "explain": (WHOLE, "Events explained for each class; 0 for no explanations"),
+        "map_frame": (optional(COUNT), "The frame drawn, from 1; else the strongest"),
+        "paper_width": (number(2, whole=True), "Channels of the first stage of the paper's networks"),
+        "window_frames": (COUNT, "With `paper.json`: k, the frames of a window"),
+        "stride": (COUNT, "With `paper.json`: the step between those frames"),
+    },
+    "axcpt": {
+        "target": (optional(TEXT), "The column of `participants.tsv` with the outcome"),
+        "positive": (optional(TEXT, words=()), "Its positive value"),
+        "covariates": (optional(TEXTS), "Columns to compare the scans with"),
+        "trial_types": (TEXTS, "The types to use, the most frequent first"),
+        "cue_and_probe": (optional(TEXTS), "The two values that mark a trial's rows"),
+        "cue_offsets": (several(number()), "Seconds after the cue of a trial's first frames"),
+        "probe_offsets": (several(number()), "Seconds after the probe of the others"),
+        "probe_delay": (WEIGHT, "Seconds from cue to probe, where no probe is recorded"),
+        "motion_threshold": (optional(POSITIVE), "Framewise displacement in millimetres that drops a trial"),
+        "permutations": (WHOLE, "Of the linear model; in evaluation, of the trained one"),
+        "pipeline_permutations": (WHOLE, "Of everything, networks included"),
+        "site": (optional(TEXT), "The column with the scanner, if it is not called `site`"),
+        "leave_site_out": (FLAG, "Test each site in turn"),
+        "site_adversarial": (WEIGHT, "Weight of a gradient-reversal loss against the site"),
+        "site_mmd": (WEIGHT, "Weight of the maximum mean discrepancy between sites"),
+        "beta": (or_auto(POSITIVE), "The sigmoid's; `auto` gives the greatest entropy on training trials"),
+        "widths": (several(COUNT), "Channels of the trial network's blocks"),
+        "hidden": (several(COUNT), "Sizes of its two linear layers"),
+        "embedding": (choice("first", "last"), "Which of those embeds: `first` or `last`"),
+        "reconstruction_weight": (WEIGHT, "Of the reconstruction error, beside the cross-entropy"),
+        "trials_per_subject": (optional(COUNT), "Trials drawn from each subject in an epoch"),
+        "ensemble_epochs": (COUNT, "At most this many for the ensemble"),
+        "transfer_schemes": (
+            several(choice(*SCHEMES)),
+            f"Of {', '.join(SCHEMES)}. The first is used; the rest fill Table 3",
+        ),
+        "paper_tables": (FLAG, "Tables 3 to 5 and Figure 4"),
+    },
+}
+SETTINGS = {name: kind for topic in TOPICS.values() for name, (kind, _) in topic.items()}
+MEANINGS = {name: meaning for topic in TOPICS.values() for name, (_, meaning) in topic.items()}
+LITERAL = {name for name, kind in SETTINGS.items() if kind.literal}
 
 
 @dataclass(frozen=True)
@@ -19,127 +167,23 @@ class Verbatim:
     value: Any
 
 
-class Expected(Exception):
-    pass
-
-
-def path(value: Any) -> str:
-    if not isinstance(value, str | PurePath):
-        raise Expected("a path; the command line read it as something else, so quote it twice, as in '\"2024_01\"'")
-    return str(value)
-
-
-def text(value: Any) -> str:
-    if not isinstance(value, str | int | float):
-        raise Expected("one name")
-    return str(value)
-
-
-def texts(value: Any) -> list[str]:
-    if isinstance(value, dict):
-        raise Expected("a name or a list of names")
-    return as_texts(value)
-
-
-def mapping(value: Any) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise Expected("a mapping, as in \"{'correct': 1}\"")
-    return {str(key): inner for key, inner in value.items()}
-
-
-def flag(value: Any) -> bool:
-    if str(value).lower() not in ("true", "false", "1", "0"):
-        raise Expected("true or false")
-    return str(value).lower() in ("true", "1")
-
-
-def number(least: float = -1e9, *, whole: bool = False, above: bool = False) -> Check:
-    def check(value: Any) -> float:
-        is_number = isinstance(value, int if whole else int | float) and not isinstance(value, bool)
-        if not is_number or not least <= value <= 2**31 or (above and value == least):
-            bound = f" {'above' if above else 'of at least'} {least:g}" * (least > -1e9)
-            raise Expected(f"a {'whole ' * whole}number{bound}")
-        return value
-
-    return check
-
-
-def several(check: Check) -> Check:
-    return lambda value: [check(item) for item in (value if isinstance(value, list | tuple) else [value])]
-
-
-def choice(*options: str) -> Check:
-    def check(value: Any) -> str:
-        if value not in options:
-            raise Expected(f"one of {', '.join(options)}")
-        return value
-
-    return check
-
-
-def optional(check: Check) -> Check:
-    return lambda value: None if value is None or value in ("none", "null") else check(value)
-
-
-def or_auto(check: Check) -> Check:
-    return lambda value: value if value == "auto" else check(value)
-
-
-count, positive, weight = number(1, whole=True), number(0, above=True), number(0)
-PATHS = "dataset_dir data_list raw_dir participants output_dir cache_dir model_dir mask atlas atlas_labels"
-# These hold users' own words, which are never read as MONAI references or expressions.
-LITERAL: dict[str, Check] = {
-    **dict.fromkeys(
-        ("task", "session", "covariates", "phase_encoding", "cue_and_probe", "trust", "exclude"), optional(texts)
-    ),
-    **dict.fromkeys(("space", "group", "target", "site"), optional(text)),
-    **dict.fromkeys(("select", "event_filter"), optional(mapping)),
-    "positive": lambda value: None if value is None else text(value),
-    "label_column": optional(text),
-    "trial_types": texts,
-    "conditions": optional(lambda value: mapping(value) if isinstance(value, dict) else texts(value)),
-    "confounds": lambda value: value if isinstance(value, str) else texts(value),
-}
-SETTINGS: dict[str, Check] = {
-    **LITERAL,
-    **dict.fromkeys(PATHS.split(), optional(path)),
-    **dict.fromkeys(("overwrite", "within_subject", "leave_site_out", "compile", "paper_tables"), flag),
-    **dict.fromkeys(("distributed", "frame_loss"), flag),
-    **dict.fromkeys(("spread_fits", "sliding", "same_subjects", "dense"), or_auto(flag)),
-    **dict.fromkeys(
-        ("epochs", "repeats", "batch_size", "stride", "least_steps", "array_size", "ensemble_epochs"), count
-    ),
-    **dict.fromkeys(("patience", "micro_batch", "map_frame", "max_voxels", "trials_per_subject"), optional(count)),
-    **dict.fromkeys(("seed", "array_index", "permutations", "pipeline_permutations", "explain"), number(0, whole=True)),
-    **dict.fromkeys(("window", "voxel_size", "repetition_time", "motion_threshold"), optional(positive)),
-    **dict.fromkeys(("reconstruction_weight", "site_adversarial", "site_mmd", "probe_delay"), weight),
-    **dict.fromkeys(("cue_offsets", "probe_offsets"), several(number())),
-    "benchmark": optional(text),
-    "folds": optional(number(2, whole=True)),
-    "delay": number(),
-    "merge_gap": optional(weight),
-    "smoothing": optional(several(weight)),
-    "learning_rate": positive,
-    "beta": or_auto(positive),
-    **dict.fromkeys(("widths", "hidden"), several(count)),
-    "window_frames": count,
-    "paper_width": number(2, whole=True),
-    "device": optional(text),
-    "precision": choice("auto", "float32", "bfloat16"),
-    "scale": choice("zscore", "percent", "none"),
-    "mode": choice("finetune", "frozen", "scratch"),
-    "paths": text,
-    "embedding": choice("first", "last"),
-    "transfer_schemes": several(choice("finetune", "scratch", "freeze1", "freeze2", "freeze3")),
-}
-
-
-def checked(name: str, value: Any, check: Check | None = None) -> Any:
-    value = value.value if isinstance(value, Verbatim) else value
+def checked(name: str, value: Any, kind: Kind | None = None) -> Any:
+    value, kind = value.value if isinstance(value, Verbatim) else value, kind or SETTINGS[name]
     try:
-        return (check or SETTINGS[name])(value)
-    except Expected as expected:
-        raise InputError(f"`{name}` is {value!r}, but must be {expected}.") from None
+        return kind.check(value)
+    except ValueError:
+        raise InputError(f"`{name}` is {value!r}, but must be {kind.expected}.") from None
+
+
+def shown(default: Any) -> str:
+    """A config's default for people. One that follows from other settings is told by the meaning."""
+    if default is None or str(default).startswith("$"):
+        return ""
+    return (
+        ", ".join(map(str, default))
+        if isinstance(default, list)
+        else str(default).replace("True", "true").replace("False", "false")
+    )
 
 
 def refuse_unknown(name: str, known: Collection[str], where: str = "") -> None:

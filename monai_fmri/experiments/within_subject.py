@@ -4,28 +4,28 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from monai_fmri import process_group
 from monai_fmri.cohorts.ledger import Ledger
 from monai_fmri.cohorts.samples import Samples, by_run, by_subject
 from monai_fmri.cohorts.tables import join_tables
-from monai_fmri.data import team
 from monai_fmri.errors import InputError
-from monai_fmri.evaluation.across_subjects import group_metrics
+from monai_fmri.evaluation.across_subjects import across_subjects
 from monai_fmri.experiments import outputs
 from monai_fmri.experiments.provenance import FORMAT_VERSION
 from monai_fmri.experiments.wiring import Wiring
 from monai_fmri.files import read_json, write_json
 from monai_fmri.report import overviews
 from monai_fmri.report.page import write_report
-from monai_fmri.written import own
+from monai_fmri.targets.results import Evaluation
+from monai_fmri.written import claim_file
 
 MOST_FOLDS = 4
 FEWEST_RUNS = 3
 
 
-def train(wiring: Wiring, cross_validate: Callable[[Wiring], Path]) -> Path:
+def train(wiring: Wiring, run_study: Callable[[Wiring], Path]) -> Path:
     if wiring["group"] not in (None, "run"):
         raise InputError("`within_subject` splits by run, so `group` does not apply. Remove it.")
-    wiring = wiring.keeping("cohort")
     samples, reasons, children = wiring["samples"], {}, {}
     for subject, items in by_subject(samples.items).items():
         runs = sorted(by_run(items))
@@ -36,9 +36,7 @@ def train(wiring: Wiring, cross_validate: Callable[[Wiring], Path]) -> Path:
             reasons[subject] = "the subject has only one class"
         else:
             part = samples.of_runs(runs)
-            children[subject] = wiring.derive(
-                {"folds": folds, "overwrite": False}, cohort=part.cohort, samples=part
-            ).keeping("store")
+            children[subject] = wiring.scope({"folds": folds, "overwrite": False}, cohort=part.cohort, samples=part)
     samples = samples.without(lambda sample: reasons.get(sample.subject))
     if not children:
         raise InputError(
@@ -46,7 +44,7 @@ def train(wiring: Wiring, cross_validate: Callable[[Wiring], Path]) -> Path:
             f"least {max(FEWEST_RUNS, wiring['folds'] or 0)} runs. Left out: {'; '.join(samples.left_out.lines())}."
         )
     identities = [child["store"].identity for child in children.values()]
-    with outputs.claimed(wiring, outputs.samples_digest(samples), identities) as (wiring, folder):
+    with outputs.claimed(wiring, outputs.samples_digest(samples), identities) as folder:
         if outputs.is_finished(folder):
             return folder
         outputs.log_data(samples)
@@ -55,8 +53,8 @@ def train(wiring: Wiring, cross_validate: Callable[[Wiring], Path]) -> Path:
             outputs.log.info("Subject %s", subject)
             name = re.sub(r"[^\w-]", lambda sign: f"%{ord(sign[0]):x}", subject)
             homes[subject] = outputs.child_folder(folder, f"subjects/{name}")
-            cross_validate(child.derive(output_dir=homes[subject]))
-        if team.is_lead() and all((home / outputs.FINISHED).exists() for home in homes.values()):
+            run_study(child.scope(output_dir=homes[subject]))
+        if process_group.is_lead() and all((home / outputs.FINISHED).exists() for home in homes.values()):
             with outputs.locked(folder):
                 _conclude(folder, homes, samples)
     return folder
@@ -64,13 +62,13 @@ def train(wiring: Wiring, cross_validate: Callable[[Wiring], Path]) -> Path:
 
 def _conclude(folder: Path, homes: dict[str, Path], samples: Samples) -> None:
     simulated, ledger = samples.cohort.simulated, Ledger.of(samples.cohort, samples)
-    each = {subject: read_json(home / outputs.FINISHED) for subject, home in homes.items()}
-    metrics = group_metrics(each) | {"simulated": simulated}
-    join_tables(own(folder, "predictions.tsv"), [home / "predictions.tsv" for home in homes.values()])
+    each = {subject: Evaluation.from_json(read_json(home / outputs.FINISHED)) for subject, home in homes.items()}
+    group = across_subjects(each)
+    join_tables(claim_file(folder, "predictions.tsv"), [home / "predictions.tsv" for home in homes.values()])
     splits = {subject: read_json(home / "splits.json")["splits"] for subject, home in homes.items()}
-    write_json(own(folder, "splits.json"), {"format_version": FORMAT_VERSION, "group": "run", "subjects": splits})
-    write_report(
-        folder, "Decoding within subjects", simulated, overviews.within_subject_sections(metrics, each, ledger)
+    write_json(
+        claim_file(folder, "splits.json"), {"format_version": FORMAT_VERSION, "group": "run", "subjects": splits}
     )
-    summary, warnings = overviews.within_subject_headline(metrics), overviews.within_subject_warnings(metrics, each)
-    outputs.finish(folder, metrics, summary, warnings, samples)
+    write_report(folder, "Decoding within subjects", simulated, overviews.within_subject_sections(group, each, ledger))
+    summary, warnings = overviews.within_subject_headline(group), overviews.within_subject_warnings(group, each)
+    outputs.finish(folder, group.to_json(), summary, warnings, samples)

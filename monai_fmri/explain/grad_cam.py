@@ -12,11 +12,11 @@ import torch
 from nibabel import affines
 from torch import nn
 
-from monai_fmri.data.layout import Layout
-from monai_fmri.engines.stages import VOXELS_AT_ONCE
+from monai_fmri.estimators.precomputed import VOXELS_AT_ONCE
 from monai_fmri.images.grids import Grid, resample
 from monai_fmri.networks.band import AttentionPath
 from monai_fmri.networks.encoders import CompactEncoder
+from monai_fmri.spaces.volume import Volume
 
 COARSEST_MM = 32.5
 STANDS_OUT = 2.0
@@ -29,7 +29,7 @@ class MapLayer:
     first_centre: float
     kind: str = "grad_cam"
 
-    def on_box(self, cells: np.ndarray, layout: Layout) -> np.ndarray:
+    def on_box(self, cells: np.ndarray, layout: Volume) -> np.ndarray:
         """One map of cells, brought to the voxels of the layout's box."""
         box = layout.grid.cropped(layout.box)
         to_voxels = affines.from_matvec(self.step * np.eye(3), [self.first_centre - self.step] * 3)
@@ -41,7 +41,7 @@ def _spatial_part(path: nn.Module) -> nn.Module:
     return path.encoder if isinstance(path, AttentionPath) else path
 
 
-def map_layer(path: nn.Module, layout: Layout) -> MapLayer | None:
+def map_layer(path: nn.Module, layout: Volume) -> MapLayer | None:
     """The deepest layer whose cells are no larger than those of the paper's last layer."""
     part = _spatial_part(path)
     kind = "gradient_x_input" if isinstance(part, CompactEncoder) else "grad_cam"

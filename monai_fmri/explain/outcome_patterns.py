@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from monai_fmri.engines.subject_responses import SubjectResponses
+from monai_fmri.features.subjects import Subjects
 
 
-def outcome_patterns(responses: SubjectResponses, logits: np.ndarray) -> np.ndarray:
+def outcome_patterns(subjects: Subjects, logits: np.ndarray) -> np.ndarray:
     """`(types, voxels)`: the activation pattern of held-out `logits`, as a z value.
 
     This is the covariance of each voxel with the prediction (Haufe's transform), scaled by its standard error so that
     rare, noisy trial types can be compared with common ones. Weights would also show voxels that only cancel noise.
     """
-    values, patterns = responses.values[0], []
-    for kind, counts in enumerate(responses.counts.T):
+    values, patterns = subjects.responses(), []
+    for kind, counts in enumerate(subjects.counts.T):
         rows = np.flatnonzero(counts)
         centred = logits[rows] - logits[rows].mean() if len(rows) else logits[:0]
         sums = np.zeros((3, values.shape[2]))

@@ -5,16 +5,15 @@ import unicodedata
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from nibabel import affines
 from scipy import ndimage
 
-from monai_fmri.cohorts.tables import read_table, write_table
-from monai_fmri.data.layout import Layout
-from monai_fmri.images.voxels import read_volume, write_image
-from monai_fmri.written import own
+from monai_fmri.cohorts.tables import Row, read_table, write_table
+from monai_fmri.images.voxels import read_volume
+from monai_fmri.spaces.volume import Volume
+from monai_fmri.written import claim_file
 
 PEAKS_PER_MAP = 3
 
@@ -54,7 +53,7 @@ class BrainMap:
 class MapWriter:
     """Writes maps to `folder/maps`, in the space and orientation of the input."""
 
-    def __init__(self, folder: Path, layout: Layout, atlas: Atlas | None, simulated: bool) -> None:
+    def __init__(self, folder: Path, layout: Volume, atlas: Atlas | None, simulated: bool) -> None:
         self.folder, self.layout, self.atlas, self.simulated = folder, layout, atlas, simulated
         self.maps: list[BrainMap] = []
 
@@ -69,19 +68,12 @@ class MapWriter:
         file = f"maps/{stem}.nii.gz"
         file = f"maps/{stem}_{len(taken)}.nii.gz" if file.casefold() in taken else file
         is_series = len(frames) > 1
-        array = np.stack([self.layout.on_input_grid(frame).T for frame in frames]).T
-        write_image(
-            own(self.folder, file),
-            array if is_series else array[..., 0],
-            self.layout.input_grid,
-            repetition_time=frame_interval if is_series else None,
-            simulated=self.simulated,
-        )
+        self.layout.write(claim_file(self.folder, file), frames, frame_interval if is_series else None, self.simulated)
         self.maps.append(BrainMap(kind, name, frames[shown], file, f"frame {shown + 1}" if is_series else ""))
 
-    def peaks(self, signed: bool = False) -> list[dict[str, Any]]:
+    def peaks(self, signed: bool = False) -> list[Row]:
         """Write and return the highest local maxima of each map; with `signed`, of its magnitude."""
-        rows, to_millimetres = [], self.layout.grid.cropped(self.layout.box).affine
+        rows, to_millimetres = list[Row](), self.layout.grid.cropped(self.layout.box).affine
         for brain_map in self.maps:
             height = np.abs(brain_map.volume) if signed else brain_map.volume
             tops = np.argwhere((height == ndimage.maximum_filter(height, 3)) & (height > 0.5 * max(height.max(), 0)))
@@ -92,5 +84,5 @@ class MapWriter:
                 region = {"region": self.atlas.region_at(position)} if self.atlas else {}
                 rows.append({**row, "value": float(brain_map.volume[voxel]), **region, "file": brain_map.file})
         if rows:
-            write_table(own(self.folder, "peaks.tsv"), rows, self.simulated)
+            write_table(claim_file(self.folder, "peaks.tsv"), rows, self.simulated)
         return rows

@@ -1,36 +1,36 @@
 """The predictions behind the AX-CPT paper's Tables 3 to 5: each subject's probability of the positive outcome."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import torch
-from monai.transforms import Compose
 
-from monai_fmri.cohorts.samples import Sample
 from monai_fmri.data.bags import Bags, PoolTrialsd, RandTrialCombinationd
-from monai_fmri.engines.predictor import Predictor
-from monai_fmri.engines.subject_inputs import embedded_bags, on_cpu, pooled
-from monai_fmri.networks.trials import Prognosis
-from monai_fmri.transforms import BlockFramesd
+from monai_fmri.estimators.trial_ensemble import TrialEnsemble, on_cpu, pooled
+from monai_fmri.evaluation.cases import Fold
+from monai_fmri.features.subjects import Subjects
+from monai_fmri.networks.trials import TrialNetwork
 
 COMBINATIONS_VOTING = 51
 
 
-def _positive(classifier: Any, embeddings: torch.Tensor) -> torch.Tensor:
+def _positive(classifier: torch.nn.Module, embeddings: torch.Tensor) -> torch.Tensor:
     return on_cpu(classifier, embeddings).softmax(-1)[..., 1]
 
 
-def pooled_by_type(networks: Sequence[Any], bags: Bags, subjects: list[str], fusion: str = "mean") -> torch.Tensor:
+def pooled_by_type(
+    networks: Sequence[TrialNetwork], bags: Bags, subjects: list[str], fusion: str = "mean"
+) -> torch.Tensor:
     """`(subjects, types)`, NaN where a subject lacks a type."""
     fused = pooled(bags, subjects, PoolTrialsd(len(networks), fusion))
     chances = torch.stack([_positive(net.classifier, fused[:, kind, :-1]) for kind, net in enumerate(networks)], dim=1)
     return chances.masked_fill(fused[:, :, -1] == 0, torch.nan)
 
 
-def fusion_table(network: Prognosis, bags: Bags, subjects: list[str]) -> dict[str, torch.Tensor]:
+def fusion_table(model: TrialEnsemble, bags: Bags, subjects: list[str]) -> dict[str, torch.Tensor]:
     """For each fusion, `(subjects, types + 4)`: each type, majority vote, weighted average, ensemble, plain average."""
-    networks: list[Any] = list(network.trial_networks)
+    network, networks = model.network, model.networks
     of_type = [
         [bags.rows[bag.frames][bags.rows[bag.frames, -1] == kind, :-1] for kind in range(len(networks))]
         for bag in bags.samples(subjects)
@@ -56,12 +56,14 @@ def fusion_table(network: Prognosis, bags: Bags, subjects: list[str]) -> dict[st
     return table
 
 
-def blocked_frames(
-    networks: Sequence[Any], reader: Predictor, trials: list[Sample], subjects: list[str], n_frames: int
-) -> torch.Tensor:
-    """`(subjects, types, frames)`, with each frame in turn set to zero."""
-    chains = [
-        Compose([cast(Compose, reader.dataset.transform), BlockFramesd("image", frame)]) for frame in range(n_frames)
-    ]
-    bags = (embedded_bags(networks, reader, trials, transform=chain) for chain in chains)
-    return torch.stack([pooled_by_type(networks, one, subjects) for one in bags], dim=2)
+def paper_tables(ensemble: TrialEnsemble, fold: Fold, other_schemes: Sequence[str]) -> dict[str, torch.Tensor]:
+    """For the fold's test subjects: `scheme/NAME` and `fusion/NAME`, and `blocking`, `(subjects, types, frames)`."""
+    X, X_test, networks = cast(Subjects, fold.X), cast(Subjects, fold.X_test), ensemble.networks
+    subjects, bags = X_test.subjects, ensemble.bags(X_test)
+    tables = {f"fusion/{name}": table for name, table in fusion_table(ensemble, bags, subjects).items()}
+    tables[f"scheme/{ensemble.scheme}"] = pooled_by_type(networks, bags, subjects)
+    for scheme in other_schemes:
+        others = ensemble.networks_by(scheme, X, fold.y, fold.fit)
+        tables[f"scheme/{scheme}"] = pooled_by_type(others, ensemble.bags(X_test, others), subjects)
+    blocked = (ensemble.bags(X_test, blocked_frame=frame) for frame in range(X.samples.n_frames))
+    return tables | {"blocking": torch.stack([pooled_by_type(networks, one, subjects) for one in blocked], dim=2)}

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from nibabel import affines, orientations
+
+from monai_fmri.files import Json
 
 Box = tuple[slice, ...]
 
@@ -49,11 +50,11 @@ class Grid:
         shape = np.ceil(np.array(self.shape) / steps - 1e-6).astype(int).tolist()
         return Grid(tuple(shape), self.affine @ affines.from_matvec(np.diag(steps), (steps - 1) / 2))
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         return {"shape": [int(side) for side in self.shape], "affine": self.affine.tolist()}
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> "Grid":
+    def from_dict(cls, stored: Json) -> "Grid":
         return cls(tuple(stored["shape"]), np.array(stored["affine"]))
 
 

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import nibabel as nib
 import numpy as np
@@ -16,6 +16,8 @@ from monai_fmri.errors import InputError
 from monai_fmri.files import check_present
 from monai_fmri.images.grids import Grid, only_reorients
 
+# nibabel's classes for NIfTI-1, NIfTI-2 and Analyze pairs all derive from this.
+Image = nib.AnalyzeImage
 MAX_VOXELS = 2**26
 MAX_FRAMES = 50_000
 MAX_VALUES = 2**33
@@ -40,13 +42,13 @@ class Header:
     simulated: bool
 
 
-def open_image(path: Path) -> Any:
+def open_image(path: Path) -> Image:
     """A nibabel image whose header is sound and within the size limits."""
     check_present(path)
     if path.stat().st_size == 0:
         raise InputError(f"{path}: the file is empty. Download or copy it again.")
     try:
-        image: Any = nib.load(path)
+        image = cast(Image, nib.load(path))
     except (ImageFileError, HeaderDataError, OSError, EOFError, ValueError, zlib.error) as error:
         raise InputError(f"{path}: not a readable image; it may be truncated ({error}). Copy it again.") from error
     if not isinstance(image, nib.AnalyzeImage) or image.get_data_dtype().kind not in "iuf":
@@ -70,15 +72,15 @@ def open_image(path: Path) -> Any:
     return image
 
 
-def data_file(image: Any) -> Path:
-    return Path(image.file_map["image"].filename)
+def data_file(image: Image) -> Path:
+    return Path(str(image.file_map["image"].filename))
 
 
-def frame_count(image: Any) -> int:
+def frame_count(image: Image) -> int:
     return int(image.shape[3]) if len(image.shape) > 3 else 1
 
 
-def grid_of(image: Any) -> Grid:
+def grid_of(image: Image) -> Grid:
     """In millimetres. A unit that would give voxels no brain has is a mistake for millimetres."""
     grid = Grid(tuple(int(side) for side in image.shape[:3]), image.affine)
     if not isinstance(image.header, nib.Nifti1Header):

@@ -2,23 +2,24 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import nibabel as nib
 import numpy as np
 from isal import igzip, isal_zlib
+from nibabel.arrayproxy import ArrayProxy
 from nibabel.openers import ImageOpener
 
 from monai_fmri.errors import InputError
 from monai_fmri.files import write_bytes
 from monai_fmri.images.grids import Grid
-from monai_fmri.images.headers import SIMULATED, Header, data_file, frame_count, grid_of, open_image
+from monai_fmri.images.headers import SIMULATED, Header, Image, data_file, frame_count, grid_of, open_image
 
 CHUNK_BYTES = 2**22
 
 
-def _chunks(image: Any) -> Iterator[np.ndarray]:
-    path, proxy = data_file(image), image.dataobj
+def _chunks(image: Image) -> Iterator[np.ndarray]:
+    path, proxy = data_file(image), cast(ArrayProxy, image.dataobj)
     voxels, n_frames = grid_of(image).size, frame_count(image)
     frame_bytes = voxels * proxy.dtype.itemsize
     step = max(1, CHUNK_BYTES // frame_bytes)
@@ -30,7 +31,7 @@ def _chunks(image: Any) -> Iterator[np.ndarray]:
                 raw = stream.read(count * frame_bytes)
                 if len(raw) < count * frame_bytes:
                     raise EOFError(f"it ends within frames {start} to {start + count} of {n_frames}")
-                chunk = np.frombuffer(raw, proxy.dtype).reshape(count, voxels)
+                chunk: np.ndarray = np.frombuffer(raw, proxy.dtype).reshape(count, voxels)
                 if (proxy.slope, proxy.inter) != (1, 0):
                     chunk = chunk * np.float32(proxy.slope) + np.float32(proxy.inter)
                 yield chunk

@@ -94,7 +94,7 @@ class BAnD(nn.Module):
         super().__init__()
         self.attention = None if paths == "voxel" else attention
         self.voxel = None if paths == "attention" else voxel
-        self.blend = Blend()
+        self.paths, self.linear_prefix, self.blend = paths, "voxel.", Blend()
 
     def forward(self, window: torch.Tensor) -> torch.Tensor:
         if self.attention is None:

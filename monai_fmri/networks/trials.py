@@ -54,6 +54,17 @@ class TrialNetwork(nn.Module):
         return self.classifier(self.embed(trial))
 
 
+class TrialEmbedder(nn.Module):
+    """A trial network up to its embedding."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, trial: torch.Tensor) -> torch.Tensor:
+        return self.network.embed(trial)  # type: ignore[operator]
+
+
 class TrialAutoencoder(nn.Module):
     """For training: a trial network with a decoder that mirrors it and, given `n_sites`, a site classifier."""
 
@@ -127,7 +138,7 @@ class Prognosis(nn.Module):
         self, trial_network: TrialNetwork, ensemble: Ensemble, shape: Sequence[int], n_types: int, paths: str = "both"
     ) -> None:
         super().__init__()
-        self.paths, self.n_types = paths, n_types
+        self.paths, self.n_types, self.linear_prefix = paths, n_types, "linear_"
         self.trial_networks = nn.ModuleList(deepcopy(trial_network) for _ in range(0 if paths == "linear" else n_types))
         self.ensemble, self.blend = nn.Identity() if paths == "linear" else ensemble, Blend()
         self.n_frames = trial_network.channels[0]

@@ -1,13 +1,14 @@
 """Brain figures, drawn with nilearn over the cohort's own mean image."""
 
 import warnings
-from typing import Any
 
 import nibabel as nib
 import numpy as np
 from matplotlib.figure import Figure
 from nibabel import affines
+from numpy.typing import ArrayLike
 
+from monai_fmri.cohorts.tables import Row
 from monai_fmri.data.store import Store
 from monai_fmri.explain.regions import BrainMap
 from monai_fmri.images.grids import Grid
@@ -28,13 +29,13 @@ class Backdrop:
         step = -(-len(store.runs) // MOST_AVERAGED)
         self.mean = store.mean_image(range(0, len(store.runs), step))
 
-    def image(self, volume: np.ndarray) -> Any:
+    def image(self, volume: np.ndarray) -> nib.Nifti1Image:
         """From a volume of the whole grid or of the box. A margin keeps nilearn from cutting the brain's edge."""
         whole = np.zeros(self.layout.grid.shape, np.float32)
         whole[... if volume.shape == whole.shape else self.layout.box] = volume
         return nib.Nifti1Image(np.pad(whole, 1), self.grid.affine @ affines.from_matvec(np.eye(3), [-1] * 3))
 
-    def view(self, voxel: Any, figure: Figure) -> dict[str, Any]:
+    def view(self, voxel: ArrayLike, figure: Figure) -> dict[str, object]:
         """Cuts through a voxel of the box; a slab too thin for three views is shown face on."""
         figure.set_size_inches(6, 2.3)
         position = affines.apply_affine(self.grid.cropped(self.layout.box).affine, voxel).tolist()
@@ -83,7 +84,7 @@ def map_blocks(
     backdrop: Backdrop,
     maps: list[BrainMap],
     introductions: dict[str, str],
-    peaks: list[dict[str, Any]],
+    peaks: list[Row],
     signed: bool = False,
 ) -> list[Block]:
     blocks: list[Block] = []

@@ -3,18 +3,19 @@
 import base64
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec
+from typing import Concatenate, ParamSpec
 
 import matplotlib as mpl
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 
 from monai_fmri.report.page import Picture
 
 P = ParamSpec("P")
 BLUE, GREY, ORANGE = "#1f5f99", "#8795a1", "#c77700"
-STYLE: Any = {
+STYLE = {
     "text.parse_math": False,  # A class may be called $x$.
     "svg.fonttype": "none",  # The browser draws the text, so any script works.
     "svg.hashsalt": "monai_fmri",
@@ -25,7 +26,7 @@ STYLE: Any = {
 }
 
 
-def colour(index: int) -> Any:
+def colour(index: int) -> tuple[float, ...]:
     return mpl.colormaps["tab20"]((2 * index + index // 10) % 20)
 
 
@@ -33,7 +34,7 @@ def shortened(name: str) -> str:
     return name if len(name) <= 28 else f"{name[:27]}…"
 
 
-def legend(figure: Figure, handles: list[Any], names: list[str]) -> None:
+def legend(figure: Figure, handles: Sequence[Artist], names: list[str]) -> None:
     figure.legend(handles, list(map(shortened, names)), loc="outside right upper", ncols=1 + len(names) // 15)
 
 
@@ -43,7 +44,7 @@ def picture(kind: str = "svg") -> Callable[[Callable[Concatenate[Figure, P], str
     def decorate(draw: Callable[Concatenate[Figure, P], str]) -> Callable[P, Picture]:
         @wraps(draw)
         def render(*args: P.args, **kwargs: P.kwargs) -> Picture:
-            with mpl.rc_context(STYLE), warnings.catch_warnings():
+            with mpl.rc_context(mpl.RcParams(STYLE)), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Glyph .* missing")
                 figure, buffer = Figure((5.4, 3.4), layout="constrained" if kind == "svg" else None), io.BytesIO()
                 caption = draw(figure, *args, **kwargs)

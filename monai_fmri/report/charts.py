@@ -1,7 +1,6 @@
 """The report's charts."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -14,7 +13,7 @@ Series = tuple[Sequence[float] | np.ndarray, Sequence[float] | np.ndarray]
 
 @picture()
 def scores(
-    figure: Figure, rows: dict[str, tuple[float, Sequence[float]]], label: str, chance: float, caption: str
+    figure: Figure, rows: Mapping[str, tuple[float, Sequence[float]]], label: str, chance: float, caption: str
 ) -> str:
     figure.set_size_inches(5.4, 1.1 + 0.36 * len(rows))
     axes = figure.subplots()
@@ -62,7 +61,7 @@ def learning_curves(figure: Figure, histories: list[list[dict[str, float]]], tit
 
 @picture()
 def lines(
-    figure: Figure, series: dict[str, Series], x_label: str, y_label: str, caption: str, width: float = 5.4
+    figure: Figure, series: Mapping[str, Series], x_label: str, y_label: str, caption: str, width: float = 5.4
 ) -> str:
     figure.set_figwidth(width)
     axes = figure.subplots()
@@ -85,7 +84,9 @@ def scatter(figure: Figure, points: np.ndarray, labels: np.ndarray, classes: lis
 
 
 @picture()
-def histogram(figure: Figure, values: Any, label: str, unit: str, caption: str, mark: float | None = None) -> str:
+def histogram(
+    figure: Figure, values: Sequence[float] | np.ndarray, label: str, unit: str, caption: str, mark: float | None = None
+) -> str:
     figure.set_figheight(2.6)
     axes = figure.subplots()
     axes.hist(values, bins=20, color=GREY)

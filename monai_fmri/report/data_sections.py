@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from monai_fmri.cohorts.ledger import UNITS, Ledger
-from monai_fmri.cohorts.samples import Samples
 from monai_fmri.cohorts.splits import PARTS, Split
-from monai_fmri.data.store import Store
+from monai_fmri.cohorts.trials import MOTION_REASON
+from monai_fmri.features.base import Features
 from monai_fmri.report import brains, charts
 from monai_fmri.report.page import Block, Section, Table, Text
+from monai_fmri.targets.base import Labels
 
 MOST_NAMED = 60
 
@@ -36,7 +37,18 @@ def ledger_blocks(ledger: Ledger) -> list[Block]:
     return [*blocks, Table(["Left out", "Why", "By class or subject"], reasons)] if reasons else blocks
 
 
-def data_section(samples: Samples, store: Store, backdrop: brains.Backdrop, unit: str) -> Section:
+def _motion_by_outcome(labels: Labels) -> Table:
+    samples, rows = labels.samples, []
+    dropped = samples.left_out.by_reason().get(("event", MOTION_REASON), Counter())
+    kept = Counter(trial.subject for trial in samples.items)
+    for label, name in enumerate(labels.names):
+        subjects = [samples.cohort.runs[run].subject for run in labels.runs[labels.y == label]]
+        rows.append([name, len(subjects), sum(kept[one] for one in subjects), sum(dropped[one] for one in subjects)])
+    return Table(["Outcome", "Subjects", "Trials used", "Dropped for motion"], rows)
+
+
+def data_section(features: Features, backdrop: brains.Backdrop, labels: Labels | None = None) -> Section:
+    samples, store, unit = features.samples, features.store, "window" if features.samples.is_sliding else features.unit
     cohort, ledger = samples.cohort, Ledger.of(samples.cohort, samples)
     times = ", ".join(f"{seconds:g}" for seconds in sorted({run.repetition_time for run in cohort.runs}))
     summary = (
@@ -57,6 +69,8 @@ def data_section(samples: Samples, store: Store, backdrop: brains.Backdrop, unit
     blocks: list[Block] = [Text(" ".join([summary, *notes])), pictures]
     if any((counts := samples.counts()).values()):
         blocks.append(Table(["Class", "Cases"], list(counts.items())))
+    if labels and labels.column:
+        blocks.append(_motion_by_outcome(labels))
     return Section("Data", [*blocks, *ledger_blocks(ledger)])
 
 

@@ -2,13 +2,14 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
 from monai_fmri.cohorts.groups import LOOK_ALIKE
-from monai_fmri.data.layout import Layout
 from monai_fmri.data.strategy import Strategy
-from monai_fmri.report import decoding, prognosis
-from monai_fmri.report.page import interval, render
+from monai_fmri.files import Json
+from monai_fmri.report.page import render
+from monai_fmri.report.results import title_of
+from monai_fmri.spaces.volume import Volume
+from monai_fmri.targets.results import scores_from_json
 
 LINEAR_PARTS = {"decoding": "The voxel path", "prognosis": "The linear model"}
 NETWORK_PARTS = {"decoding": "The attention path", "prognosis": "The trial networks and their ensemble"}
@@ -53,16 +54,12 @@ def _scoring(training: Training) -> str:
     return "The scores are those of these weights."
 
 
-def model_card(recipe: dict[str, Any], metadata: dict[str, Any], metrics: dict[str, Any], training: Training) -> str:
-    is_prognosis, layout = recipe["kind"] == "prognosis", Layout.from_dict(recipe["layout"])
-    scores = {
-        title: interval(metrics[name], metrics[f"{name}_ci"])
-        for name, title in prognosis.MEASURES.items()
-        if f"{name}_ci" in metrics
-    }
-    for name, score in metrics["baselines"].items():
-        title = (prognosis if is_prognosis else decoding).RIVALS[name]
-        scores[f"{title}: accuracy"] = interval(score["accuracy"], score["accuracy_ci"])
+def model_card(recipe: Json, metadata: Json, metrics: Json, training: Training, chain: str) -> str:
+    """From the entry's and the run's JSON files. `chain` is the section on the network's input."""
+    layout = Volume.from_dict(recipe["layout"])
+    scores = {title_of(name): score for name, score in scores_from_json(metrics).items()}
+    for name, stored in metrics["baselines"].items():
+        scores[f"{title_of(name)}: accuracy"] = scores_from_json(stored)["accuracy"]
     return render(
         "model_card.md.jinja",
         text=_text,
@@ -72,10 +69,11 @@ def model_card(recipe: dict[str, Any], metadata: dict[str, Any], metrics: dict[s
         fitting=_fitting(recipe["kind"], training),
         scoring=_scoring(training),
         group=training.group,
-        scores=scores,
+        scores={title: f"{score}" for title, score in scores.items()},
         # That warning names subjects.
         warnings=[f"{LOOK_ALIKE}." if text.startswith(LOOK_ALIKE) else text for text in metrics["warnings"]],
         grid=layout.grid,
         n_voxels=layout.n_voxels,
         cleaning=Strategy(**recipe["cleaning"]).describe(),
+        chain=chain,
     )

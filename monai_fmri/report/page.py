@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
 from monai_fmri import __version__
 from monai_fmri.files import write_text
-from monai_fmri.written import own
+from monai_fmri.written import claim_file
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Text:
 @dataclass(frozen=True)
 class Table:
     columns: Sequence[str]
-    rows: Sequence[Sequence[Any]]
+    rows: Sequence[Sequence[object]]
     caption: str = ""
     folded: bool = False
 
@@ -43,11 +42,7 @@ class Section:
     blocks: list[Block] = field(default_factory=list)
 
 
-def interval(value: float, bounds: Sequence[float], sign: str = "") -> str:
-    return f"{value:{sign}.2f} ({bounds[0]:{sign}.2f} to {bounds[1]:{sign}.2f})"
-
-
-def render(template: str, **values: Any) -> str:
+def render(template: str, **values: object) -> str:
     loader, escape = jinja2.PackageLoader("monai_fmri.report", "."), jinja2.select_autoescape(["html.jinja"])
     return (
         jinja2.Environment(loader=loader, autoescape=escape, keep_trailing_newline=True)
@@ -59,7 +54,7 @@ def render(template: str, **values: Any) -> str:
 def write_report(folder: Path, title: str, simulated: bool, sections: Sequence[Section]) -> None:
     shown = [section for section in sections if section.blocks]
     page = render("page.html.jinja", title=title, simulated=simulated, sections=shown, version=__version__, kind=_kind)
-    write_text(own(folder, "report.html"), page)
+    write_text(claim_file(folder, "report.html"), page)
 
 
 def _kind(block: Block) -> str:

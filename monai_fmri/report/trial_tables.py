@@ -1,16 +1,16 @@
 """Tables 3 to 5 and Figure 4 of the AX-CPT paper, from this run, with the paper's figures alongside."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from monai_fmri.cohorts.samples import Samples
+from monai_fmri.cohorts.samples import Samples, TrialTiming
 from monai_fmri.cohorts.tables import write_table
-from monai_fmri.evaluation.predictions import Predictions
+from monai_fmri.evaluation.cross_validation import Explanations
 from monai_fmri.report import charts
 from monai_fmri.report.page import Block, Section, Table, Text
-from monai_fmri.written import own
+from monai_fmri.targets.predictions import Predictions
+from monai_fmri.written import claim_file
 
 SCHEMES = {
     "scratch": "Train from scratch",
@@ -60,26 +60,23 @@ def _percent_correct(chances: np.ndarray, predictions: Predictions) -> np.ndarra
 
 
 def paper_tables_section(
-    folder: Path, fits: list[dict[str, Any]], predictions: Predictions, trials: Samples
+    folder: Path, fits: list[Explanations], predictions: Predictions, trials: Samples[TrialTiming]
 ) -> Section:
     """`fits` holds each test fold's tables, in the order of `predictions`. Also writes them to `tables/`."""
     if not fits:
         return Section("")
     types = trials.classes
 
-    def scores(table: str, row: str | None = None) -> np.ndarray:
-        return _percent_correct(
-            np.concatenate([(fit[table][row] if row else fit[table]).numpy() for fit in fits]), predictions
-        )
+    def scores(name: str) -> np.ndarray:
+        return _percent_correct(np.concatenate([fit[name].numpy() for fit in fits]), predictions)
 
-    fusion, blocking = {title: scores("fusion", name) for name, title in FUSIONS.items()}, scores("blocking")
-    frames = [
-        f"{part.title()} {n + 1}" for part in ("cue", "probe") for n in range(len(trials.timing[f"{part}_offsets"]))
-    ]
+    fusion, blocking = {title: scores(f"fusion/{name}") for name, title in FUSIONS.items()}, scores("blocking")
+    frames = [f"Cue {n + 1}" for n in range(len(trials.timing.cue_offsets))]
+    frames += [f"Probe {n + 1}" for n in range(len(trials.timing.probe_offsets))]
     tables = {
         "table3": (
             types[1:],
-            {title: scores("schemes", name)[:, 1:] for name, title in SCHEMES.items() if name in fits[0]["schemes"]},
+            {title: scores(f"scheme/{name}")[:, 1:] for name, title in SCHEMES.items() if f"scheme/{name}" in fits[0]},
         ),
         "table4": ([*types, *COMBINATIONS], {title: values[:, :-1] for title, values in fusion.items()}),
         "table5": (
@@ -106,7 +103,7 @@ def paper_tables_section(
             for column, (mean, deviation), paper in zip(columns, values.T, quoted, strict=True):
                 cells[-1].append(f"{mean:.1f} ± {deviation:.1f}" + (f"\n[{paper}]" if paper else ""))
                 records.append({"row": title, "column": column, "mean": mean, "deviation": deviation, "paper": paper})
-        write_table(own(folder, f"tables/{name}.tsv"), records, trials.cohort.simulated)
+        write_table(claim_file(folder, f"tables/{name}.tsv"), records, trials.cohort.simulated)
         blocks.append(Table(["", *columns], cells, CAPTIONS[name]))
     chosen = fusion["Mean pooling"][:, [*range(len(types)), -1, -2]].T / 100
     points = {

@@ -2,8 +2,10 @@
 
 from monai_fmri.transforms.block_frames import BlockFrames, BlockFramesd
 from monai_fmri.transforms.crop_to_mask import CropToMask, CropToMaskd
+from monai_fmri.transforms.event_window import EventWindow, EventWindowd, TrialFrames, TrialFramesd
 from monai_fmri.transforms.load_bold import LoadBold, LoadBoldd
 from monai_fmri.transforms.loop_frames import LoopFrames, LoopFramesd
+from monai_fmri.transforms.resample_to_mask import ResampleToMask, ResampleToMaskd
 from monai_fmri.transforms.sigmoid_normalize import SigmoidNormalize, SigmoidNormalized
 from monai_fmri.transforms.standardize_voxels import StandardizeVoxels, StandardizeVoxelsd
 from monai_fmri.transforms.temporal_window import (
@@ -18,16 +20,22 @@ __all__ = [
     "BlockFramesd",
     "CropToMask",
     "CropToMaskd",
+    "EventWindow",
+    "EventWindowd",
     "LoadBold",
     "LoadBoldd",
     "LoopFrames",
     "LoopFramesd",
     "RandTemporalWindow",
     "RandTemporalWindowd",
+    "ResampleToMask",
+    "ResampleToMaskd",
     "SigmoidNormalize",
     "SigmoidNormalized",
     "StandardizeVoxels",
     "StandardizeVoxelsd",
     "TemporalWindow",
     "TemporalWindowd",
+    "TrialFrames",
+    "TrialFramesd",
 ]

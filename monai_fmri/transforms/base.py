@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable, Mapping
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,9 +11,12 @@ from monai.data import MetaTensor
 from monai.transforms import MapTransform
 
 from monai_fmri.errors import InputError
+from monai_fmri.files import JsonValue
 from monai_fmri.images.grids import Grid, resample_mask
 from monai_fmri.images.masks import read_mask
 
+# A row of a MONAI data list, whose paths become tensors as it goes through a chain.
+Item = Mapping[Hashable, JsonValue]
 MaskSource = str | Path | NdarrayOrTensor
 
 
@@ -52,11 +54,11 @@ class Mask:
         self.values = values[0] if values.ndim == 4 and len(values) == 1 else values
         if not self.values.any():
             raise InputError("the mask is empty.")
-        self.grid = _grid_of(source, self.values.shape)
+        self.grid = grid_of(source, self.values.shape)
 
     def on(self, image: NdarrayOrTensor) -> np.ndarray:
         shape = tuple(image.shape[1:])
-        target = _grid_of(image, shape)
+        target = grid_of(image, shape)
         if self.grid is not None and target is not None:
             moved = resample_mask(self.values, self.grid, target)
             if not moved.any():
@@ -67,7 +69,7 @@ class Mask:
         return self.values
 
 
-def _grid_of(image: Any, shape: tuple[int, ...]) -> Grid | None:
+def grid_of(image: NdarrayOrTensor, shape: tuple[int, ...]) -> Grid | None:
     # MONAI fills in the identity where a tensor has no affine.
     if not isinstance(image, MetaTensor) or np.array_equal(image.affine.numpy(), np.eye(4)):
         return None
@@ -77,12 +79,14 @@ def _grid_of(image: Any, shape: tuple[int, ...]) -> Grid | None:
 class DictionaryTwin(MapTransform):
     """Applies one array transform to each key."""
 
-    def __init__(self, keys: KeysCollection, transform: Callable[[Any], Any], allow_missing_keys: bool) -> None:
+    def __init__(
+        self, keys: KeysCollection, transform: Callable[[NdarrayOrTensor], torch.Tensor], allow_missing_keys: bool
+    ) -> None:
         super().__init__(keys, allow_missing_keys)
         self.transform = transform
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+    def __call__(self, data: Item) -> Item:
         return self.applied(self.transform, data)
 
-    def applied(self, function: Callable[[Any], Any], data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+    def applied(self, function: Callable[..., torch.Tensor], data: Item) -> Item:
         return {**data, **{key: function(data[key]) for key in self.key_iterator(data)}}

@@ -1,6 +1,5 @@
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +10,7 @@ from monai.utils import ensure_tuple
 
 from monai_fmri.images.headers import numeric_order, read_header, repetition_time_of
 from monai_fmri.images.voxels import as_volumes, read_chunks
+from monai_fmri.transforms.base import Item
 
 
 class LoadBold(Transform):
@@ -47,6 +47,6 @@ class LoadBoldd(MapTransform):
         super().__init__(keys, allow_missing_keys)
         self.repetition_time = repetition_time
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+    def __call__(self, data: Item) -> Item:
         load = LoadBold(self.repetition_time or data.get("repetition_time"))
         return {**data, **{key: load(data[key]) for key in self.key_iterator(data)}}

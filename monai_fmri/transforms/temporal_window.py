@@ -1,13 +1,10 @@
-from collections.abc import Hashable, Mapping
-from typing import Any
-
 import torch
 from monai.config import KeysCollection, NdarrayOrTensor
 from monai.data import MetaTensor
 from monai.transforms import MapTransform, Randomizable, Transform
 
 from monai_fmri.errors import InputError
-from monai_fmri.transforms.base import DictionaryTwin, like, plain, whole_number
+from monai_fmri.transforms.base import DictionaryTwin, Item, like, plain, whole_number
 
 
 class TemporalWindow(Transform):
@@ -66,7 +63,7 @@ class RandTemporalWindowd(Randomizable, MapTransform):
     def randomize(self, data: NdarrayOrTensor) -> None:
         self.transform.set_random_state(state=self.R).randomize(data)
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+    def __call__(self, data: Item) -> Item:
         keys = list(self.key_iterator(data))
         if keys:
             self.randomize(data[keys[0]])

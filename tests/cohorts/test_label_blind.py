@@ -10,9 +10,9 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 
 from monai_fmri.cohorts.events import EventRules
 from monai_fmri.cohorts.load import load_cohort
-from monai_fmri.cohorts.windows import cut_windows, is_rapid
+from monai_fmri.cohorts.windows import cut_windows
 from monai_fmri.data.prepare import prepare
-from monai_fmri.engines.evidence import Evidence
+from monai_fmri.features.events import Events
 from tests.studies import BRAIN, COLUMNS, bold, images, load_image, save_image, save_table, tables, write_study
 
 
@@ -40,9 +40,9 @@ def inputs(root, **rules):
     """What the voxel path reads of each case, by run and onset."""
     cohort = load_cohort(root, events=EventRules(**rules))
     samples, store = cut_windows(cohort), prepare(cohort)
-    evidence, found = Evidence(samples, store, is_rapid(samples)), {}
+    linear, found = Events(samples, store).smoothed(), {}
     for sample in samples.items:
-        rows, index = evidence.rows(sample.run, [sample], store.series(sample.run))
+        rows, index = linear.rows(sample.run, [sample], store.series(sample.run))
         found[sample.run, sample.event.onset] = rows[index[0]]
     return found
 

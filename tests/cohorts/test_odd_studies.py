@@ -13,9 +13,9 @@ from monai_fmri.cohorts.ledger import Ledger
 from monai_fmri.cohorts.load import load_cohort
 from monai_fmri.cohorts.timing_files import read_timing
 from monai_fmri.cohorts.windows import cut_windows
-from monai_fmri.data.missing import with_frames_filled
 from monai_fmri.data.prepare import prepare
 from monai_fmri.errors import InputError
+from monai_fmri.features.missing import with_frames_filled
 from monai_fmri.report.brains import Backdrop
 from tests.studies import (
     AFFINE,

@@ -82,7 +82,7 @@ def test_irregular_volume_timing_is_named():
 
 def test_the_localizer_has_twelve_blocks_at_the_sidecars_repetition_time():
     samples = cut_windows(load_cohort(SHARED / "localizer"))
-    assert (len(samples.items), len(samples.classes), samples.timing["frame_interval"]) == (12, 6, 2.0)
+    assert (len(samples.items), len(samples.classes), samples.timing.frame_interval) == (12, 6, 2.0)
 
 
 @pytest.mark.parametrize("name", ["haxby_slice", "haxby_25mm"])

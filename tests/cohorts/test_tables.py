@@ -3,9 +3,11 @@ import pytest
 
 from monai_fmri.cohorts.confounds import read_confounds
 from monai_fmri.cohorts.events import EventRules
+from monai_fmri.cohorts.ledger import Ledger
 from monai_fmri.cohorts.load import load_cohort
-from monai_fmri.cohorts.trials import cut_trials, read_outcomes
+from monai_fmri.cohorts.trials import cut_trials
 from monai_fmri.errors import InputError
+from monai_fmri.targets.outcomes import read_outcomes
 from tests.studies import MOTION, add_confounds, head_motion, save_table, tables, write_study
 
 CLEAN = "onset\tduration\ttrial_type\n4.5\t8.25\tface\n24.0\t8.0\thouse\n"
@@ -110,19 +112,23 @@ def outcomes_of(folder, rows, **settings):
 def test_outcome_spellings(study, yes, no):
     rows = [("sub-01", no), ("02", yes), ("sub-03", yes.upper()), ("sub-04", no)]
     outcomes = outcomes_of(study, rows)
-    assert (outcomes.of, outcomes.classes) == ({"01": 0, "02": 1, "03": 1, "04": 0}, [no, yes])
-    assert outcomes_of(study, rows, positive=no).of["01"] == 1
+    assert (outcomes.y.tolist(), outcomes.names) == ([0, 1, 1, 0], [no, yes])
+    assert outcomes_of(study, rows, positive=no).y[0] == 1
 
 
 def test_subjects_001_and_1_are_distinct(tmp_path):
     write_study(tmp_path, ["001", "1"])
-    assert outcomes_of(tmp_path, [("001", 1), ("sub-1", 0)]).of == {"001": 1, "1": 0}
+    assert outcomes_of(tmp_path, [("001", 1), ("sub-1", 0)]).y.tolist() == [1, 0]
 
 
 def test_subjects_without_an_outcome_a_row_or_scans_are_counted(study):
     outcomes = outcomes_of(study, [("01", 1), ("02", 0), ("02", "0.0"), ("03", "n/a"), ("09", 1)])
-    assert outcomes.of == {"01": 1, "02": 0}
-    assert sorted(subject for _, _, subject in outcomes.left_out) == ["03", "04", "09"]
+    assert outcomes.y.tolist() == [1, 0]
+    assert sorted(
+        name
+        for names in Ledger.of(outcomes.samples.cohort, outcomes.samples).reasons("subject").values()
+        for name in names
+    ) == ["03", "04", "09"]
 
 
 @pytest.mark.parametrize(

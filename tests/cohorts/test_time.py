@@ -6,9 +6,10 @@ import pytest
 
 from monai_fmri.cohorts.blocks import merged_blocks
 from monai_fmri.cohorts.load import load_cohort
-from monai_fmri.cohorts.records import Entry, Event, Run
+from monai_fmri.cohorts.records import Event
 from monai_fmri.cohorts.windows import cut_windows
 from monai_fmri.errors import InputError
+from monai_fmri.images.frames import nearest_frames
 from tests.studies import bold, images, load_image, save_image, save_table, sidecar, tables, write_study
 
 COLUMNS = ["onset", "duration", "trial_type"]
@@ -63,8 +64,10 @@ def test_onsets_go_to_the_nearest_frame_in_exact_arithmetic(seed):
     for step, start, onset in zip(
         random.integers(10, 300, 400), random.integers(0, 100, 400), random.integers(0, 9000, 400), strict=True
     ):
-        run = Run(Entry("s", "r", [], start_time=start / 100), None, step / 100, ())
-        assert run.frames_at(onset / 10) == (Fraction(int(10 * onset - start), int(step)) + Fraction(1, 2)) // 1
+        assert (
+            nearest_frames(onset / 10 - start / 100, step / 100)
+            == (Fraction(int(10 * onset - start), int(step)) + Fraction(1, 2)) // 1
+        )
 
 
 def test_start_time_shifts_the_frames(study):

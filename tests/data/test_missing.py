@@ -7,8 +7,8 @@ import torch
 from monai_fmri import api
 from monai_fmri.cohorts.load import load_cohort
 from monai_fmri.cohorts.windows import cut_windows
-from monai_fmri.data.missing import mean_response, with_frames_filled, with_voxels_filled
 from monai_fmri.data.prepare import prepare
+from monai_fmri.features.missing import mean_response, with_frames_filled, with_voxels_filled
 from tests.studies import (
     BRAIN,
     COLUMNS,

@@ -1,6 +1,7 @@
 """A control that succeeds is in the first sentence of every command, and its false alarms are as rare as it says."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,15 +9,16 @@ from scipy import stats
 
 from benchmarks.studies.nulls import COMMANDS, one_draw
 from monai_fmri.cohorts.load import load_cohort
-from monai_fmri.cohorts.samples import Sample
 from monai_fmri.cohorts.windows import cut_windows
-from monai_fmri.evaluation.across_subjects import group_metrics
+from monai_fmri.evaluation.across_subjects import across_subjects
 from monai_fmri.evaluation.associations import association_p, explained_share, shuffled_by_run
 from monai_fmri.evaluation.event_controls import EventControls
+from monai_fmri.parts import Estimate, Events, Groups, event_labels, prepare
 from tests.studies import (
     COLUMNS,
     SHAPE,
     SHARED,
+    evaluation_of,
     images,
     needs_public_data,
     page_of,
@@ -83,17 +85,14 @@ def test_a_site_that_recruited_siblings_is_still_named(group, tmp_path, prognose
 @needs_public_data
 def test_the_timing_control_is_quiet_on_shuffled_haxby():
     """Even when its cross-validated score is as high as can be."""
-    samples, random, alarms = cut_windows(load_cohort(SHARED / "haxby_slice")), np.random.default_rng(0), 0
-    lucky = {"accuracy": 1, "balanced_accuracy": 1}
+    cohort, random, alarms = load_cohort(SHARED / "haxby_slice"), np.random.default_rng(0), 0
+    samples, store = cut_windows(cohort), prepare(cohort)
+    lucky = evaluation_of(0.0, baselines={"design": dict.fromkeys(("accuracy", "balanced_accuracy"), Estimate(1.0))})
     for _ in range(25):
         labels = random.permuted(np.tile(np.arange(8), (12, 1)), axis=1).ravel()
-        samples.items = [
-            Sample(one.run, one.subject, one.event, one.frames, label)
-            for one, label in zip(samples.items, labels, strict=True)
-        ]
-        alarms += bool(
-            EventControls(samples).confounders({"chance": 0, "balanced_chance": 0, "baselines": {"design": lucky}})
-        )
+        samples.items = [replace(one, label=label) for one, label in zip(samples.items, labels, strict=True)]
+        controls = EventControls(Events(samples, store), event_labels(samples))
+        alarms += bool(controls.confounding(lucky, Groups(samples)).found)
     assert alarms <= 1
 
 
@@ -139,9 +138,8 @@ def test_decoding_within_subjects_keeps_every_warning(tmp_path, decode):
 
 
 def test_subjects_who_agree_exactly_keep_their_own_uncertainty():
-    one = {"accuracy": 0.7, "accuracy_ci": [0.5, 0.9], "balanced_accuracy": 0.7, "chance": 0.5, "balanced_chance": 0.5}
-    one |= {"baselines": {}, "n_test": 20, "classes": ["a", "b"], "confounded_by": []}
-    assert group_metrics(dict.fromkeys("abcd", one))["accuracy_ci"] == pytest.approx([0.7 - 0.2 / 2, 0.7 + 0.2 / 2])
+    group = across_subjects(dict.fromkeys("abcd", evaluation_of(0.7)))
+    assert group.scores["accuracy"].interval == pytest.approx([0.7 - 0.2 / 2, 0.7 + 0.2 / 2])
 
 
 def test_a_score_stands_beside_what_guessing_gets_on_that_measure(tmp_path, decode):

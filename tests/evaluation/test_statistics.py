@@ -4,17 +4,19 @@ from scipy import special, stats
 from sklearn import metrics as reference
 from sklearn.linear_model import LogisticRegression
 
-from monai_fmri.cohorts.splits import Split
-from monai_fmri.evaluation.intervals import Precision
 from monai_fmri.evaluation.permutations import permuted_labels
-from monai_fmri.evaluation.predictions import Predictions
-from monai_fmri.evaluation.prognosis_metrics import area_under_curve, prognosis_metrics
+from monai_fmri.targets.binary_scores import area_under_curve
+from monai_fmri.targets.intervals import Precision
+from monai_fmri.targets.predictions import Predictions
+from monai_fmri.targets.results import scores_to_json
+from monai_fmri.targets.two_classes import TwoClasses
 
 
-def predictions_of(labels, chances, repeats=1):
-    splits = [Split(repeat, 0, [], [], []) for repeat in range(repeats)]
-    cases = [({"subject": f"{n:03d}"}, label, str(n), split) for split in splits for n, label in enumerate(labels)]
-    return Predictions.of(["no", "yes"], cases, [{"model": np.column_stack([1 - chances, chances])}] * repeats)
+def scores_of(labels, chances, repeats=1):
+    rows, numbers = np.tile(np.arange(len(labels)), repeats), np.arange(repeats).repeat(len(labels))
+    probabilities = {"model": np.column_stack([1 - chances, chances])[rows]}
+    predictions = Predictions(rows, labels[rows], rows, numbers, 0 * rows, probabilities)
+    return scores_to_json(TwoClasses(None).scores(predictions, "model")) | {"n_test": predictions.n_test}
 
 
 @pytest.fixture
@@ -26,7 +28,7 @@ def cohort():
 
 def test_metrics_match_scikit_learn(cohort):
     labels, chances = cohort
-    found, called = prognosis_metrics(predictions_of(*cohort), False), chances > 0.5
+    found, called = scores_of(*cohort), chances > 0.5
     recalibration = LogisticRegression(C=1e9).fit(special.logit(chances)[:, None], labels)
     expected = {
         "auc": reference.roc_auc_score(labels, chances),
@@ -44,7 +46,7 @@ def test_metrics_match_scikit_learn(cohort):
 
 
 def test_repeats_never_increase_n(cohort):
-    once, often = (prognosis_metrics(predictions_of(*cohort, repeats), False) for repeats in (1, 10))
+    once, often = (scores_of(*cohort, repeats) for repeats in (1, 10))
     for name in ("n_test", "accuracy_ci", "auc_ci", "sensitivity_ci", "brier_ci", "calibration_slope_ci"):
         assert often[name] == pytest.approx(once[name])
 

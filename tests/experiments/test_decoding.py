@@ -10,8 +10,8 @@ from monai_fmri.cohorts.load import load_cohort
 from monai_fmri.cohorts.simulation.blocks import simulate_blocks
 from monai_fmri.cohorts.windows import cut_windows
 from monai_fmri.data.prepare import prepare_for_model
+from monai_fmri.engines.trainer import Trainer
 from monai_fmri.errors import InputError
-from monai_fmri.experiments import decoding_fit
 from tests.studies import (
     AFFINE,
     SHARED,
@@ -75,12 +75,12 @@ def test_inference_with_labels_without_and_by_sliding_agrees_with_the_network(de
 
 
 def test_folds_share_no_parameter_and_test_each_event_once_a_repeat(study, run, monkeypatch):
-    stages, train_stage = [], decoding_fit.train_stage
-    monkeypatch.setattr(decoding_fit, "train_stage", lambda stage: stages.append(stage) or train_stage(stage))
+    stages, train = [], Trainer.run
+    monkeypatch.setattr(Trainer, "run", lambda trainer: stages.append(trainer) or train(trainer))
     result = run(study, folds=2, repeats=2, epochs=1, least_steps=1, explain=0, learning_rate=0.005)
-    addresses = [parameter.data_ptr() for stage in stages for parameter in stage["network"].parameters()]
+    addresses = [parameter.data_ptr() for stage in stages for parameter in stage.module.parameters()]
     assert len(stages) == 5 and len(set(addresses)) == len(addresses)
-    assert {stage["optimizer"].defaults["lr"] for stage in stages} == {0.005}
+    assert {stage.optimizer.defaults["lr"] for stage in stages} == {0.005}
     assert set(result.predictions.groupby(["repeat", "run", "onset"]).size()) == {1}
     assert (len(result.predictions), result.metrics["n_test"]) == (32, 16)
 

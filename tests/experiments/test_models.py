@@ -170,9 +170,10 @@ class TestVersion1:
             write_study(tmp_path / "new", **design),
             pd.read_csv((released / form).parent / "expected.tsv", sep="\t"),
         )
-        if form.endswith("run"):
-            main(["export", str(released / form), str(released / "again")])
-        entry = released / ("again" if form.endswith("run") else form)
+        main(["export", str(released / form), str(entry := released / "again")])
+        if form.endswith("entry"):
+            with pytest.raises(InputError, match="monai-fmri export OLD NEW"):
+                run(new, released / form, "inference")
         for result in (
             api.predict(released / form, new, output_dir=tmp_path / "out"),
             run(new, entry / "configs", "inference"),

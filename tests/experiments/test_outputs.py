@@ -9,7 +9,7 @@ import pytest
 
 from monai_fmri.cli import main
 from monai_fmri.errors import InputError
-from monai_fmri.experiments import decoding
+from monai_fmri.experiments import training
 from tests.studies import (
     BRAIN,
     MOTION,
@@ -77,7 +77,7 @@ def test_overwriting_never_removes_the_model_in_use(clean_study, decode, run, tm
 
 
 def test_a_folder_is_not_taken_from_a_running_job(clean_study, decode, tmp_path, monkeypatch):
-    fit, refusals = decoding.fit_decoder, []
+    fit, refusals = training.cross_validate, []
 
     def second_job():
         try:
@@ -85,13 +85,13 @@ def test_a_folder_is_not_taken_from_a_running_job(clean_study, decode, tmp_path,
         except InputError as error:
             refusals.append(str(error))
 
-    def interrupted(*arguments):
+    def interrupted(*arguments, **options):
         monkeypatch.undo()
         (thread := threading.Thread(target=second_job)).start()
         thread.join()
-        return fit(*arguments)
+        return fit(*arguments, **options)
 
-    monkeypatch.setattr(decoding, "fit_decoder", interrupted)
+    monkeypatch.setattr(training, "cross_validate", interrupted)
     decode(clean_study, output_dir=tmp_path)
     assert "another job is running there, which differs in seed" in refusals[0]
     assert json.loads((tmp_path / "config.json").read_text())["settings"]["seed"] == 0

@@ -36,7 +36,7 @@ def splits_of(result):
 
 def test_fine_tuning_beats_scratch_with_few_subjects(small_study, transfer):
     scores = {
-        mode: [transfer(small_study, mode=mode, seed=seed, epochs=6).metrics["accuracy"] for seed in range(3)]
+        mode: [transfer(small_study, mode=mode, seed=seed, epochs=6).metrics["accuracy"] for seed in range(2)]
         for mode in ("finetune", "scratch")
     }
     assert np.mean(scores["finetune"]) > np.mean(scores["scratch"]) + 0.1

@@ -1,6 +1,9 @@
+import numpy as np
 import pytest
 
-from monai_fmri.report.prognosis import verdict
+from monai_fmri.targets.results import Confounding, PermutationTest
+from monai_fmri.targets.two_classes import verdict
+from tests.studies import evaluation_of
 
 
 @pytest.mark.parametrize(
@@ -15,5 +18,6 @@ from monai_fmri.report.prognosis import verdict
     ],
 )
 def test_the_verdict_claims_no_more_than_its_evidence(low, p_value, paths, confounds, words):
-    metrics = {"auc": 0.7, "auc_ci": [low, 0.9], "n_test": 50, "p_value": p_value, "p_value_of": "linear"}
-    assert words in verdict(metrics | {"paths": paths, "confounded_by": confounds}, "response")
+    test = PermutationTest("linear", "auc", 1.0 * (np.arange(100) < 100 * p_value))
+    evaluation = evaluation_of(0.7, low, paths=paths, tests=[test], confounding=Confounding(confounds))
+    assert words in verdict(evaluation, "response")

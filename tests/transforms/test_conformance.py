@@ -16,12 +16,15 @@ from tests.studies import AFFINE, BRAIN, SHAPE, call, images
 ARGUMENTS = {
     "BlockFrames": {"frames": [1, 2]},
     "CropToMask": {"mask": BRAIN},
+    "ResampleToMask": {"mask": BRAIN},
     "LoopFrames": {"length": 15},
     "RandTemporalWindow": {"length": 3, "stride": 2},
     "SigmoidNormalize": {"mask": BRAIN},
     "StandardizeVoxels": {"scale": "percent"},
     "TemporalWindow": {"length": 3, "start": 1, "stride": 2},
 }
+# These need a run's repetition time and an onset, and are tested against the bundles in `test_chain.py`.
+OF_A_RUN = ("EventWindow", "TrialFrames")
 every_transform = pytest.mark.parametrize("name", ARGUMENTS)
 
 
@@ -39,7 +42,9 @@ def seeded(name, twin=False, seed=3):
 
 
 def test_every_transform_is_covered_and_has_a_twin():
-    assert set(transforms.__all__) == {name + ending for name in (*ARGUMENTS, "LoadBold") for ending in ("", "d")}
+    assert set(transforms.__all__) == {
+        name + ending for name in (*ARGUMENTS, "LoadBold", *OF_A_RUN) for ending in ("", "d")
+    }
 
 
 @every_transform

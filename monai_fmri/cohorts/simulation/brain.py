@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from nibabel import affines
+from numpy.typing import ArrayLike
 from scipy import ndimage, signal
 
 from monai_fmri.cohorts.confounds import MOTION
 from monai_fmri.cohorts.tables import write_table
-from monai_fmri.files import require_empty, write_json
+from monai_fmri.files import Json, require_empty, write_json
 from monai_fmri.images.grids import Grid, reorient, resample
 from monai_fmri.images.voxels import write_image
 
@@ -43,7 +43,7 @@ class Brain:
         self.baseline = (700 + 500 * anatomy[self.mask] / anatomy.max()).astype(np.float32)
         self.coordinates = affines.apply_affine(self.grid.affine, np.argwhere(self.mask))
 
-    def blob(self, centre: Any, spread: float) -> np.ndarray:
+    def blob(self, centre: ArrayLike, spread: float) -> np.ndarray:
         return np.exp(-((self.coordinates - centre) ** 2).sum(axis=1) / (2 * spread**2)).astype(np.float32)
 
     def smooth_fields(self, count: int, sigma: float, random: np.random.Generator) -> np.ndarray:
@@ -92,7 +92,7 @@ class Subject:
         return self.brain.baseline * (1 + percent / 100), motion
 
 
-def start_folder(folder: Path, truth: dict[str, Any]) -> None:
+def start_folder(folder: Path, truth: Json) -> None:
     """Begin a data set, and record in `simulation.json` what is planted in it."""
     require_empty(folder)
     name = f"Simulated {truth['design']} cohort, seed {truth['seed']}"
@@ -101,7 +101,7 @@ def start_folder(folder: Path, truth: dict[str, Any]) -> None:
 
 
 def write_bids_run(
-    stem: Path, brain: Brain, scan: tuple[np.ndarray, np.ndarray], repetition_time: float, events: list[dict[str, Any]]
+    stem: Path, brain: Brain, scan: tuple[np.ndarray, np.ndarray], repetition_time: float, events: list[Json]
 ) -> None:
     series, motion = scan
     brain.write(Path(f"{stem}_bold.nii.gz"), series, repetition_time)

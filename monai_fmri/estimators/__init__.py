@@ -1,0 +1,1 @@
+"""Models with `fit(X, y)` and `predict(X)`: thin classes over plain array functions."""

@@ -1,0 +1,54 @@
+"""All of a training run that is built once, whatever the estimator."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from monai_fmri.cohorts.events import EventRules
+from monai_fmri.cohorts.splits import Split
+from monai_fmri.errors import InputError
+from monai_fmri.estimators.base import Estimator
+from monai_fmri.evaluation.cases import Cases, Fold
+from monai_fmri.evaluation.splitter import Splitter
+from monai_fmri.experiments.outputs import cases_digest
+from monai_fmri.experiments.transfer import Source
+from monai_fmri.report.explainers import Explainer
+
+
+@dataclass
+class Study:
+    """`rules` are stored with the model. With `keep_every_fit`, so is each split's model, for a later transfer.
+
+    `linear` is refitted for `linear_permutations`, and the whole estimator for `permutations`.
+    """
+
+    title: str
+    cases: Cases
+    splitter: Splitter
+    rules: EventRules
+    explainer: Explainer
+    source: Source | None = None
+    keep_every_fit: bool = False
+    permutations: int = 0
+    linear: Estimator | None = None
+    linear_permutations: int = 0
+    splits: list[Split] = field(init=False)
+
+    def __post_init__(self) -> None:
+        groups = self.cases.groups
+        try:
+            if self.source:
+                self.splits = self.source.splits(self.cases, self.splitter)
+            else:
+                self.splits = self.splitter.split(groups, self.cases.target.labels)
+        except InputError as error:  # Joining look-alikes may have left too few groups.
+            raise InputError(" ".join([str(error), *groups.warnings])) from None
+
+    @property
+    def first_fold(self) -> Fold:
+        return self.cases.fold(self.splits[0], self.splitter.seed)
+
+    @property
+    def identity(self) -> list[Any]:
+        """Changes with anything outside the config that a result rests on."""
+        atlas, source = self.explainer.regions, self.source
+        return [cases_digest(self.cases), self.splits, source and source.model.checksum, atlas and atlas.identity]

@@ -1,0 +1,1 @@
+"""What one case's input is. No label or outcome shapes it."""

@@ -1,0 +1,82 @@
+"""Cases that are events."""
+
+from copy import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from monai_fmri.cohorts.samples import Sample, Samples, WindowTiming, by_run
+from monai_fmri.cohorts.tables import Row
+from monai_fmri.cohorts.windows import is_rapid
+from monai_fmri.data.store import Store
+from monai_fmri.features.base import Features
+from monai_fmri.features.linear_inputs import TrialEstimates, Windows
+from monai_fmri.features.missing import NoiseStore
+from monai_fmri.features.smoothed_runs import SmoothedRuns
+
+
+class Events(Features):
+    """Networks read each event's window. Linear models do too, or GLM `estimates`: by default, in a rapid design."""
+
+    unit = "event"
+
+    def __init__(
+        self,
+        samples: Samples[WindowTiming],
+        store: Store,
+        cache_dir: str | Path | None = None,
+        estimates: bool | None = None,
+    ) -> None:
+        super().__init__(samples, store, [[replace(sample, label=-1)] for sample in samples.items], cache_dir)
+        self.timing, self.estimates = samples.timing, is_rapid(samples) if estimates is None else estimates
+        self._forget()
+
+    def _forget(self) -> None:
+        self._levels: dict[float, Windows] = {}
+
+    def labelled(self, y: np.ndarray) -> list[Sample]:
+        return [replace(sample, label=label) for sample, label in zip(self.items, y.tolist(), strict=True)]
+
+    def smoothed(self, fwhm: float = 0.0) -> Windows:
+        """The linear models' input at `fwhm` millimetres. The cohort is smoothed once for all fits."""
+        if fwhm not in self._levels:
+            smoother, kind = self.space.smoother(fwhm), TrialEstimates if self.estimates else Windows
+            runs = SmoothedRuns(self.store, smoother, self.cache_dir) if fwhm else self.store
+            self._levels[fwhm] = kind(self.samples, runs, smoother)
+        return self._levels[fwhm]
+
+    def on_noise(self) -> Self | None:
+        if not self.timing.whole_events:
+            return None
+        noise = copy(self)
+        noise.store = NoiseStore(self.store.runs, self.space, self.store.strategy, self.store.scans)
+        noise._forget()
+        return noise
+
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
+        inputs, items = self.smoothed(), self.items
+        values = np.empty((len(items), inputs.n_positions * self.space.n_voxels), dtype or np.float32)
+        for run, positions in by_run(items).items():
+            rows, index = inputs.rows(run, [items[at] for at in positions], self.store.series(run))
+            values[positions] = rows[index].flatten(1).numpy()
+        return values
+
+    def names(self) -> list[Row]:
+        return [
+            {"subject": sample.subject, "run": self.samples.run_of(sample).name, "onset": sample.event.onset}
+            for sample in self.items
+        ]
+
+    def describe(self) -> str:
+        n_frames, timing, overlap = self.samples.n_frames, self.timing, self.samples.overlap
+        if timing.whole_events:
+            return f"Each event was looped or cut to {n_frames} frames, as in the paper."
+        text = (
+            f"Every event had a window of {n_frames} frames, {timing.frame_interval:g} s apart, from "
+            f"{timing.delay:g} s after its onset."
+        )
+        if overlap:
+            text += f" On average {overlap:.0%} of a window was shared with the responses to other events."
+        return text

@@ -1,0 +1,98 @@
+"""Two or more classes, judged by accuracy."""
+
+import numpy as np
+
+from monai_fmri.files import Json
+from monai_fmri.targets.base import Target
+from monai_fmri.targets.predictions import Predictions
+from monai_fmri.targets.results import Estimate, Evaluation, Scores
+
+# What was found, and what follows from it.
+NESTED = "whatever tells {0}s apart, such as their noise, also tells the class"
+CONFOUNDERS = {
+    "motion": ("head motion alone predicts the class", "the model may be reading movement, not activity"),
+    "design": (
+        "the timing of the design alone predicts the class",
+        "accuracy up to that level needs no class-specific brain pattern",
+    ),
+    "coverage": ("which voxels and frames are missing predicts the class", "the model may be reading those gaps"),
+    "noise_input": (
+        "the model also decodes when every frame is replaced by noise",
+        "looping short events shows it how long they are",
+    ),
+    **{unit: (f"class is confounded with {unit}", NESTED.format(unit)) for unit in ("subject", "session", "run")},
+}
+AT_GUESSING = "The interval reaches the level of guessing, so this test does not show that decoding works."
+
+
+class Classes(Target):
+    measure = "accuracy"
+    interval_method = "Wilson's, with the number of cases reduced by how much groups differ"
+
+    def statistic(self, label_sets: np.ndarray, logits: np.ndarray) -> np.ndarray:
+        return (logits.argmax(axis=2) == label_sets).mean(axis=1)
+
+    def scores(self, predictions: Predictions, model: str) -> Scores:
+        correct, labels = predictions.correct(model), predictions.labels
+        accuracy, balanced = correct.mean(), np.mean([correct[labels == label].mean() for label in set(labels)])
+        interval = predictions.precision(model).proportion(accuracy, predictions.n_test)
+        return {"accuracy": Estimate(accuracy, interval), "balanced_accuracy": Estimate(float(balanced))}
+
+    def guessing(self, predictions: Predictions) -> dict[str, float]:
+        counts = np.bincount(predictions.labels)
+        return {"accuracy": float(counts.max() / counts.sum()), "balanced_accuracy": 1 / int(np.count_nonzero(counts))}
+
+    def facts(self, predictions: Predictions) -> Json:
+        return {"accuracy_by_repeat": [float(predictions.correct()[rows].mean()) for rows in predictions.by_repeat]}
+
+    def summary(self, evaluation: Evaluation) -> str:
+        cases = "subjects" if self.labels.column else "events"
+        tested = f"on {evaluation.n_test} held-out {cases} from {evaluation.n_groups} {evaluation.group}(s)"
+        return f"Accuracy {beside_guessing(evaluation, tested)}"
+
+    def warnings(self, evaluation: Evaluation) -> list[str]:
+        return accuracy_warnings(evaluation)
+
+    def describe(self, evaluation: Evaluation) -> str:
+        return f"tell {len(evaluation.classes)} classes apart ({', '.join(evaluation.classes)})"
+
+
+def _is_even(evaluation: Evaluation) -> bool:
+    return evaluation.guessing["accuracy"] - evaluation.guessing["balanced_accuracy"] < 0.005
+
+
+def _confounder(name: str) -> tuple[str, str]:
+    return CONFOUNDERS.get(
+        name, (f"{name.replace('_', ' ')} alone predicts the class", "the model may be reading that")
+    )
+
+
+def _finding(evaluation: Evaluation, name: str) -> str:
+    finding, scores = _confounder(name)[0], evaluation.baselines.get(name)
+    if scores is None:
+        return finding
+    if _is_even(evaluation):
+        return f"{finding} ({scores['accuracy'].value:.2f})"
+    return f"{finding} (balanced accuracy {scores['balanced_accuracy'].value:.2f})"
+
+
+def beside_guessing(evaluation: Evaluation, tested: str) -> str:
+    """The accuracy and what guessing gets, with every control that succeeds in that sentence."""
+    accuracy, guessing, is_even = evaluation.scores["accuracy"], evaluation.guessing, _is_even(evaluation)
+    (low, high), guess = accuracy.bounds, "chance" if is_even else "always answering the commonest class gets"
+    text = f"{accuracy.value:.3f} (95% interval {low:.2f} to {high:.2f}; {guess} {guessing['accuracy']:.3f}) {tested}"
+    findings = " and ".join(_finding(evaluation, name) for name in evaluation.confounding.found)
+    text += f", but {findings}." if findings else "."
+    if not is_even:
+        balanced = evaluation.scores["balanced_accuracy"].value
+        text += f" Balanced accuracy {balanced:.3f} (chance {guessing['balanced_accuracy']:.3f})."
+    return text
+
+
+def accuracy_warnings(evaluation: Evaluation) -> list[str]:
+    guessing = max(evaluation.guessing["accuracy"], evaluation.baselines["majority"]["accuracy"].value)
+    warnings = [AT_GUESSING] if evaluation.scores["accuracy"].bounds[0] <= guessing else []
+    for name in evaluation.confounding.found:
+        finding = _finding(evaluation, name)
+        warnings.append(f"{finding[0].upper()}{finding[1:]}: {_confounder(name)[1]}.")
+    return warnings

@@ -1,0 +1,52 @@
+"""Held-out predictions of the headline model and its rivals."""
+
+from dataclasses import astuple, dataclass
+
+import numpy as np
+
+from monai_fmri.cohorts.tables import Row
+from monai_fmri.estimators.base import HEADLINE
+from monai_fmri.targets.intervals import Precision
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """An entry for each held-out case and repeat. `rows` says which case; `probabilities` holds each model's."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+    groups: np.ndarray
+    repeats: np.ndarray
+    folds: np.ndarray
+    probabilities: dict[str, np.ndarray]
+
+    @property
+    def by_repeat(self) -> list[np.ndarray]:
+        return [np.flatnonzero(self.repeats == repeat) for repeat in np.unique(self.repeats)]
+
+    @property
+    def n_test(self) -> int:
+        """Cases in one repeat: repeats never increase it."""
+        return len(self.labels) // len(self.by_repeat)
+
+    def predicted(self, model: str = HEADLINE) -> np.ndarray:
+        return self.probabilities[model].argmax(axis=1)
+
+    def correct(self, model: str = HEADLINE) -> np.ndarray:
+        return (self.predicted(model) == self.labels).astype(float)
+
+    def precision(self, model: str = HEADLINE) -> Precision:
+        correct = self.correct(model)
+        each = [Precision.of(correct[rows], self.groups[rows], len(set(self.folds[rows]))) for rows in self.by_repeat]
+        return Precision(*np.mean([astuple(one) for one in each], axis=0).tolist())
+
+    def confusion(self) -> np.ndarray:
+        counts = np.zeros((self.probabilities[HEADLINE].shape[1],) * 2)
+        np.add.at(counts, (self.labels, self.predicted()), 1)
+        return counts
+
+
+def prediction_row(known: Row, classes: list[str], probabilities: np.ndarray) -> Row:
+    """A row of `predictions.tsv`."""
+    chances = {f"p_{name}": float(chance) for name, chance in zip(classes, probabilities, strict=True)}
+    return {**known, "predicted": classes[int(probabilities.argmax())], **chances}
