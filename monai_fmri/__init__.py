@@ -1,3 +1,3 @@
 """Decode tasks and predict outcomes from task fMRI, as MONAI bundles."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

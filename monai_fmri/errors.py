@@ -2,6 +2,7 @@
 
 import errno
 import io
+import os
 import shlex
 import signal
 import sys
@@ -81,6 +82,9 @@ def exit_on_user_error() -> Iterator[None]:
     except KeyboardInterrupt as interrupt:
         print("Interrupted. Whatever was finished is kept.", file=sys.stderr)
         raise SystemExit(128 + signal.SIGINT) from interrupt
+    except BrokenPipeError:  # As when `head` has read enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise SystemExit(1) from None
     except Exception as error:
         message = user_message(error)
         if message is None:

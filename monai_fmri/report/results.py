@@ -50,7 +50,7 @@ def scores_chart(evaluation: Evaluation, measure: str, caption: str) -> Picture:
 def result_section(target: Target, evaluation: Evaluation, predictions: Predictions, warnings: list[str]) -> Section:
     guesses = {name: f"{value:.2f}" for name, value in evaluation.guessing.items()}
     rows = [[title_of(name), f"{score}", guesses.get(name, "")] for name, score in evaluation.scores.items()]
-    caption = f"All on the same cases, with 95% intervals over each {evaluation.group}."
+    caption = f"All on the same cases, with 95% intervals that count each {evaluation.group} as one unit."
     blocks: list[Block] = [
         Text(target.summary(evaluation), "lead"),
         *(Text(text, "warning") for text in (*target.caveats, *warnings)),
