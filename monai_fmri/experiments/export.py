@@ -53,6 +53,8 @@ def export_bundle(
         raise InputError(f"{model_dir}: an entry holds a network, and this model is none. Share its model.pt instead.")
     bundle = resource("bundles") / BUNDLE_OF_KIND[model.spec.kind]
     is_entry = (model_dir / EXPORTED_RECIPE).exists()
+    if is_entry and {authors, data_source} != {UNNAMED}:
+        raise InputError(f"{model_dir}: an entry keeps its credits. Edit its card and metadata.json instead.")
     metadata, card, licence = (
         _renewed(model, model_dir) if is_entry else _described(model, bundle, authors, data_source)
     )
