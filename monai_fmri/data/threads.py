@@ -19,7 +19,9 @@ def side_by_side(work: Callable[[int], T], numbers: Sequence[int]) -> Iterator[I
     """The results, in order. Decompression, scattering and small products gain little from more than one thread."""
     threads = torch.get_num_threads()
     at_once = max(1, min(threads, len(numbers), MOST_AT_ONCE))
-    with _libraries().limit(limits=1, user_api="blas"), ThreadPoolExecutor(at_once) as pool:
+    # A new thread starts with the libraries' default count, whatever was set here, and would round otherwise.
+    pool = ThreadPoolExecutor(at_once, initializer=torch.set_num_threads, initargs=(threads // at_once,))
+    with _libraries().limit(limits=1, user_api="blas"), pool:
         torch.set_num_threads(threads // at_once)
         try:
             yield pool.map(work, numbers)
