@@ -12,10 +12,10 @@ from nilearn import signal
 from benchmarks.steps import HCP_BOX, WINDOW
 from benchmarks.timing import seconds
 from monai_fmri.cohorts.load import load_cohort
-from monai_fmri.cohorts.tables import write_table
 from monai_fmri.data.prepare import prepare
 from monai_fmri.images.grids import Grid
 from monai_fmri.images.voxels import write_image
+from monai_fmri.tables import write_table
 from monai_fmri.transforms import CropToMask
 
 GRID = Grid((91, 109, 91), affines.from_matvec(np.diag([-2.0, 2, 2]), [90, -126, -72]))

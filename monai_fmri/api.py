@@ -10,7 +10,6 @@ import pandas as pd
 import torch
 from monai.bundle import create_workflow
 
-from monai_fmri.cohorts.tables import Row, unescaped
 from monai_fmri.errors import as_input_error
 from monai_fmri.experiments.applying import new_scans
 from monai_fmri.experiments.config_files import config_files
@@ -19,6 +18,7 @@ from monai_fmri.experiments.network_inputs import network_inputs as inputs_of
 from monai_fmri.experiments.settings import LITERAL, Verbatim, refuse_unknown
 from monai_fmri.experiments.wiring import Wiring
 from monai_fmri.files import read_json, resource
+from monai_fmri.tables import Row, unescaped
 
 __all__ = ["Result", "TrainedModel", "load_model", "network_inputs", "predict", "run"]
 

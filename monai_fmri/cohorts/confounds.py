@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_fmri.cohorts.tables import Table, as_matrix, plain_name, read_rows, read_table
 from monai_fmri.errors import InputError
+from monai_fmri.tables import Table, as_matrix, plain_name, read_rows, read_table
 
 MOTION = ("trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z")
 STANDARD = (*MOTION, "white_matter", "csf")

@@ -15,10 +15,10 @@ from monai_fmri.cohorts.participants import ID_COLUMNS, Participants, subject_id
 from monai_fmri.cohorts.records import Cohort, Entry, Listing
 from monai_fmri.cohorts.selection import Selection
 from monai_fmri.cohorts.sidecars import frame_timing, seconds
-from monai_fmri.cohorts.tables import NO_LABEL, as_number, plain_name, read_table
 from monai_fmri.errors import InputError, Problems
 from monai_fmri.files import Json, JsonValue, check_format, read_json, write_json
 from monai_fmri.images.headers import numeric_order
+from monai_fmri.tables import NO_LABEL, as_number, plain_name, read_table
 
 FORMAT_VERSION = 2
 SECTIONS = ("training", "validation", "test")

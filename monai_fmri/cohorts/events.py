@@ -11,10 +11,10 @@ import numpy as np
 
 from monai_fmri.cohorts.participants import canonical
 from monai_fmri.cohorts.records import Entry, Event, LeftOut
-from monai_fmri.cohorts.tables import NO_LABEL, NO_VALUE, Table, read_table
 from monai_fmri.cohorts.timing_files import read_timing
 from monai_fmri.errors import InputError
 from monai_fmri.files import Json
+from monai_fmri.tables import NO_LABEL, NO_VALUE, Table, read_table
 
 Texts = str | int | Sequence[str | int] | None
 TRUTH = {"true": "1", "false": "0"}

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 
-from monai_fmri.cohorts.tables import NO_VALUE, as_number, plain_name, read_table
 from monai_fmri.errors import InputError
+from monai_fmri.tables import NO_VALUE, as_number, plain_name, read_table
 
 ID_COLUMNS = ("participant_id", "subject", "subject_id", "participant")
 # Without case or punctuation; the second is ABCD's.
@@ -36,10 +36,6 @@ class Participants:
     _disputes: dict[str, str] = field(default_factory=dict)
     _listed: set[str] = field(default_factory=set)
     _n_read: int = 0
-
-    @classmethod
-    def from_table(cls, path: Path) -> "Participants":
-        return cls(source=path, tables=[path])
 
     def add(self, subject: str, column: str, value: str) -> None:
         self.values.setdefault(column, {}).setdefault(subject, []).append(value)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_fmri.cohorts.tables import as_matrix, as_number, parse_numbers, read_rows
 from monai_fmri.errors import InputError
+from monai_fmri.tables import as_matrix, as_number, parse_numbers, read_rows
 
 Timing = list[tuple[float, float]]
 Rows = list[tuple[int, list[str]]]

@@ -15,6 +15,12 @@ from monai_fmri.features.base import Features
 Inputs = TypeVar("Inputs", bound=Features | np.ndarray)
 History = list[dict[str, float]]
 HEADLINE = "model"
+# The values of `paths` that leave a blend without its network, and without its linear part.
+LINEAR_ONLY, NETWORK_ONLY = ("voxel", "connectivity", "linear"), ("attention", "ensemble")
+
+
+def fit_folder(experiment: Path, name: str) -> Path:
+    return experiment / "fits" / name
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ class Fit:
     @property
     def scratch(self) -> Path:
         """Removed when the fit is done."""
-        return self.folder / "fits" / self.name / "scratch"
+        return fit_folder(self.folder, self.name) / "scratch"
 
 
 @dataclass
@@ -53,12 +59,14 @@ class Record:
     """What a fit has to tell: its `choices`, such as a smoothing, and each trained stage's epochs.
 
     `held_out` has the training cases' logits from inner cross-validation, if there was one. They also served to make
-    the choices, so they are a little optimistic, and are never reported as a score.
+    the choices, so they are a little optimistic, and are never reported as a score. They are those of the part
+    called `held_out_of`.
     """
 
     choices: dict[str, float] = field(default_factory=dict)
     histories: dict[str, History] = field(default_factory=dict)
     held_out: np.ndarray | None = None
+    held_out_of: str = HEADLINE
 
 
 class Estimator(ABC, Generic[Inputs]):

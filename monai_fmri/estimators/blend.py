@@ -54,7 +54,7 @@ class Blend(Estimator):
             state, linear.record = process_group.by_lead(lambda: (linear.fit(X, y, fit).state_dict(), linear.record))
             self.network.load_state_dict({self.network.linear_prefix + key: state[key] for key in state}, strict=False)
             self._load_linear()
-        self.record = Record(held_out=linear.record.held_out if linear else None)
+        self.record = Record(held_out=linear.record.held_out, held_out_of=linear.name) if linear else Record()
         for part in self.parts:
             self.record.choices |= part.record.choices
         if self.nonlinear:

@@ -6,7 +6,7 @@ import numpy as np
 
 from monai_fmri.cohorts.groups import Groups
 from monai_fmri.estimators.base import Fit
-from monai_fmri.estimators.controls import Control, majority
+from monai_fmri.estimators.controls import Control
 from monai_fmri.targets.results import Confounding, Evaluation
 
 
@@ -31,7 +31,7 @@ class Controls(ABC):
             values["covariates_and_scans"] = np.column_stack(
                 [values["covariates"], scan_logits[:, 1:] - scan_logits[:, :1]]
             )
-        logits = {"majority": majority(np.bincount(y, minlength=fit.n_classes), len(test))}
+        logits = {}
         for name, rows in values.items():
             logits[name] = self.estimator(fit.seed()).fit(rows[: len(train)], y, fit).predict(rows[len(train) :])
         return logits

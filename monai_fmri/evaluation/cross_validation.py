@@ -79,7 +79,7 @@ def cross_validate(
         return result_of(estimator, cases, fold, after_fit)
 
     first_repeat = [split for split in splits if split.repeat == 0]
-    label_sets = shuffled_labels(cases, first_repeat, permutations, seed)
+    label_sets = shuffled_labels(cases, first_repeat, permutations, seed) if permutations else cases.y[None]
     jobs: Jobs = {split.name: partial(job, split) for split in splits}
     for number in range(1, permutations + 1):
         for split in first_repeat:
@@ -108,8 +108,9 @@ def result_of(estimator: Estimator, cases: Cases, fold: Fold, after_fit: AfterFi
     logits = predict_all(estimator, fold.X_test) if len(fold.test) else {}
     explanations, record, scan_logits = after_fit(fold, estimator, logits), estimator.record, None
     if logits and process_group.is_lead():
-        if record.held_out is not None:  # In a blend they are the linear part's.
-            scan_logits = np.vstack([record.held_out, logits.get("linear", logits[HEADLINE])])
+        if record.held_out is not None:
+            scan_logits = np.vstack([record.held_out, logits[record.held_out_of]])
+        logits["majority"] = majority(np.bincount(fold.y, minlength=fold.fit.n_classes), len(fold.test))
         logits |= cases.controls.predictions(fold.train, fold.test, fold.y, fold.fit, scan_logits)
     tensors = {model: torch.as_tensor(values) for model, values in logits.items()}
     return FitResult(tensors, estimator.describe(), paths_of(estimator), record.choices, record.histories, explanations)
@@ -137,6 +138,7 @@ def validate(
     """Score a model that was fitted elsewhere, to `class_counts` cases. Controls are cross-validated among `cases`."""
     logits, names = predict_all(estimator, cases.features), cases.groups.names
     of_model, everyone = logits[HEADLINE], Split(0, 0, [], [], names)
+    logits["majority"] = majority(class_counts, len(cases.y))
     folds = deal(strata_of(cases.group_of, cases.y), min(control_folds, len(names)), np.random.default_rng(0))
     parts = [(cases.rows_of(set(names) - set(fold)), cases.rows_of(fold)) for fold in folds]
     # A control that was shown one class would be worse than guessing, and so flatter the model.
@@ -145,9 +147,10 @@ def validate(
         controls = cases.controls.predictions(train, test, cases.y[train], fit, of_model[[*train, *test]])
         for name, values in controls.items():
             logits.setdefault(name, np.zeros(of_model.shape))[test] = values
-    logits["majority"] = majority(class_counts, len(cases.y))
-    label_sets = shuffled_labels(cases, [everyone], permutations, seed=0)
-    tests = [permutation_test("trained", cases, [everyone], label_sets, lambda _: of_model)] if permutations else []
+    tests = []
+    if permutations:
+        label_sets = shuffled_labels(cases, [everyone], permutations, seed=0)
+        tests.append(permutation_test("trained", cases, [everyone], label_sets, lambda _: of_model))
     predictions = held_out(cases, [(everyone, logits)])
     return CrossValidation({}, predictions, evaluate(cases, predictions, tests, paths_of(estimator)))
 

@@ -7,7 +7,6 @@ from typing import cast
 from scipy import special
 
 from monai_fmri import process_group
-from monai_fmri.cohorts.tables import write_table
 from monai_fmri.errors import InputError
 from monai_fmri.evaluation.cases import Cases
 from monai_fmri.evaluation.cross_validation import validate
@@ -21,6 +20,7 @@ from monai_fmri.report import brains
 from monai_fmri.report.data_sections import data_section
 from monai_fmri.report.new_scans import predicted_sections, predicted_summary
 from monai_fmri.report.page import write_report
+from monai_fmri.tables import write_table
 from monai_fmri.targets.predictions import prediction_row
 from monai_fmri.written import claim_file
 

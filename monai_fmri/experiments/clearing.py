@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from monai_fmri.cohorts.tables import read_table
 from monai_fmri.estimators.network_classifier import EMBEDDINGS
 from monai_fmri.files import UNFINISHED, read_json
+from monai_fmri.tables import read_table
 from monai_fmri.written import RECORD, record, written_in
 
 FIT_NAME = re.compile(r"everyone|(permutation-\d+_)?repeat-\d+_fold-\d+")

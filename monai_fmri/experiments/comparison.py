@@ -7,13 +7,13 @@ import numpy as np
 from monai.bundle import ConfigParser
 
 from monai_fmri import process_group
-from monai_fmri.cohorts.tables import write_table
 from monai_fmri.experiments import outputs
 from monai_fmri.experiments.training import run_study
 from monai_fmri.experiments.wiring import Wiring
 from monai_fmri.files import read_json
 from monai_fmri.report import overviews
 from monai_fmri.report.page import write_report
+from monai_fmri.tables import write_table
 from monai_fmri.written import claim_file
 
 

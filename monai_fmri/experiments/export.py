@@ -12,12 +12,12 @@ from torch import nn
 
 from monai_fmri import __version__
 from monai_fmri.errors import InputError
+from monai_fmri.estimators.base import LINEAR_ONLY, NETWORK_ONLY
 from monai_fmri.experiments.input_chain import EXPORTED_MASK, chain_section
 from monai_fmri.experiments.models import (
     BUNDLE_OF_KIND,
     EXPORTED_MEAN,
     EXPORTED_RECIPE,
-    LINEAR_ONLY,
     TrainedModel,
     load_model,
 )
@@ -129,7 +129,7 @@ def _training(model: TrainedModel, provenance: Provenance) -> Training:
         is_refit=provenance.final == "everyone",
         n_splits=len(provenance.splits),
         is_transfer=len(provenance.studies) > 1 or not provenance.complete,
-        has_linear=network.paths not in ("attention", "ensemble"),
+        has_linear=network.paths not in NETWORK_ONLY,
         share=None if network.paths in LINEAR_ONLY else float(network.blend.weight),
     )
 

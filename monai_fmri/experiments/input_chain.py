@@ -6,7 +6,8 @@ from monai_fmri.cohorts.events import as_texts
 from monai_fmri.cohorts.samples import TrialTiming
 from monai_fmri.data.datasets import steps_of
 from monai_fmri.data.dense import needs_volumes
-from monai_fmri.experiments.models import LINEAR_ONLY, TrainedModel
+from monai_fmri.estimators.base import LINEAR_ONLY
+from monai_fmri.experiments.models import TrainedModel
 
 EXPORTED_MASK = "models/mask.nii.gz"
 SECTION = """## The network's input

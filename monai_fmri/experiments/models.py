@@ -17,7 +17,7 @@ from monai_fmri.cohorts.samples import TrialTiming, WindowTiming
 from monai_fmri.cohorts.spaces import ModelSpace
 from monai_fmri.data.strategy import Strategy
 from monai_fmri.errors import InputError
-from monai_fmri.estimators.base import Estimator
+from monai_fmri.estimators.base import LINEAR_ONLY, Estimator
 from monai_fmri.estimators.blend import Blend
 from monai_fmri.estimators.discriminant import Discriminant
 from monai_fmri.estimators.kernel_ridge import KernelRidge
@@ -30,7 +30,6 @@ FORMAT_VERSION = 2
 EXPORTED_RECIPE = "models/recipe.json"
 EXPORTED_MEAN = "models/mean_response.pt"
 BUNDLE_OF_KIND = {"decoding": "band", "prognosis": "axcpt"}
-LINEAR_ONLY = ("voxel", "linear")
 
 
 @dataclass(frozen=True)

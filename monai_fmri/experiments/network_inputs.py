@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import torch
 
 from monai_fmri.cohorts.samples import Sample, TrialTiming, by_run
-from monai_fmri.cohorts.tables import Row
 from monai_fmri.data.datasets import SampleDataset, steps_of
 from monai_fmri.experiments.models import TrainedModel
 from monai_fmri.features.events import Events
 from monai_fmri.features.subjects import Subjects
+from monai_fmri.tables import Row
 
 
 def has_extra_frame(model: TrainedModel) -> bool:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from monai_fmri.cohorts.tables import write_table
 from monai_fmri.estimators.base import HEADLINE
 from monai_fmri.evaluation.cases import Cases
 from monai_fmri.evaluation.cross_validation import CrossValidation
@@ -11,6 +10,7 @@ from monai_fmri.experiments import outputs
 from monai_fmri.report import results
 from monai_fmri.report.methods import permutation_method
 from monai_fmri.report.page import Section, write_report
+from monai_fmri.tables import write_table
 from monai_fmri.targets.predictions import prediction_row
 from monai_fmri.written import claim_file
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from monai_fmri import process_group
 from monai_fmri.errors import InputError
+from monai_fmri.estimators.base import fit_folder
 from monai_fmri.evaluation.cross_validation import FitResult, Jobs
 from monai_fmri.experiments.outputs import locked, log
 from monai_fmri.tensor_files import load_tensors, save_tensors
@@ -37,7 +38,7 @@ class Schedule:
         return None
 
     def _path(self, name: str) -> Path:
-        return self.folder / "fits" / name / "result.pt"
+        return fit_folder(self.folder, name) / "result.pt"
 
     def _run(self, jobs: Jobs, name: str) -> None:
         path = self._path(name)

@@ -9,7 +9,7 @@ import torch
 from monai_fmri import process_group
 from monai_fmri.cohorts.spaces import ModelSpace
 from monai_fmri.cohorts.splits import final_split
-from monai_fmri.estimators.base import Estimator
+from monai_fmri.estimators.base import Estimator, fit_folder
 from monai_fmri.estimators.blend import Blend
 from monai_fmri.evaluation.cases import Fold
 from monai_fmri.evaluation.cross_validation import CrossValidation, Explanations, cross_validate
@@ -119,7 +119,7 @@ class ConfiguredFits:
 def _conclude(study: Study, result: CrossValidation, folder: Path) -> None:
     cases, splits, source, features = study.cases, study.splits, study.source, study.cases.features
     final = final_split(splits).name
-    write_bytes(claim_file(folder, "model.pt"), (folder / "fits" / final / "model.pt").read_bytes())
+    write_bytes(claim_file(folder, "model.pt"), (fit_folder(folder, final) / "model.pt").read_bytes())
     provenance = Provenance.of(features.samples.cohort, features.store, cases.groups, splits)
     (source.extend(provenance, cases) if source else provenance).write(folder, result.evaluation.simulated)
     backdrop = brains.Backdrop(features.store)

@@ -8,6 +8,7 @@ from torch import nn
 
 from monai_fmri.cohorts.splits import Split, strata_of
 from monai_fmri.errors import InputError
+from monai_fmri.estimators.base import fit_folder
 from monai_fmri.evaluation.cases import Cases
 from monai_fmri.evaluation.splitter import Splitter
 from monai_fmri.experiments.definitions import build
@@ -124,7 +125,7 @@ class Source:
 
     def _fit_file(self, split: Split) -> Path | None:
         assert self.provenance is not None
-        path = self.model.path.parent / "fits" / split.name / "model.pt"
+        path = fit_folder(self.model.path.parent, split.name) / "model.pt"
         return self.model.path if split.name == self.provenance.final else path if path.exists() else None
 
     def _fit_for(self, split: Split, cases: Cases) -> Split | None:

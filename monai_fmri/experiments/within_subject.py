@@ -7,7 +7,6 @@ from pathlib import Path
 from monai_fmri import process_group
 from monai_fmri.cohorts.ledger import Ledger
 from monai_fmri.cohorts.samples import Samples, by_run, by_subject
-from monai_fmri.cohorts.tables import join_tables
 from monai_fmri.errors import InputError
 from monai_fmri.evaluation.across_subjects import across_subjects
 from monai_fmri.experiments import outputs
@@ -16,6 +15,7 @@ from monai_fmri.experiments.wiring import Wiring
 from monai_fmri.files import read_json, write_json
 from monai_fmri.report import overviews
 from monai_fmri.report.page import write_report
+from monai_fmri.tables import join_tables
 from monai_fmri.targets.results import Evaluation
 from monai_fmri.written import claim_file
 

@@ -10,9 +10,9 @@ import numpy as np
 from nibabel import affines
 from scipy import ndimage
 
-from monai_fmri.cohorts.tables import Row, read_table, write_table
 from monai_fmri.images.voxels import read_volume
 from monai_fmri.spaces.volume import Volume
+from monai_fmri.tables import Row, read_table, write_table
 from monai_fmri.written import claim_file
 
 PEAKS_PER_MAP = 3

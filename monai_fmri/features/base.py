@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from monai_fmri.cohorts.samples import Sample, Samples, by_run
-from monai_fmri.cohorts.tables import Row
 from monai_fmri.data.store import Store
 from monai_fmri.features.missing import mean_response, with_frames_filled, with_voxels_filled
+from monai_fmri.tables import Row
 
 
 class Features(ABC):

@@ -8,13 +8,13 @@ from typing import Self
 import numpy as np
 
 from monai_fmri.cohorts.samples import Sample, Samples, WindowTiming, by_run
-from monai_fmri.cohorts.tables import Row
 from monai_fmri.cohorts.windows import is_rapid
 from monai_fmri.data.store import Store
 from monai_fmri.features.base import Features
 from monai_fmri.features.linear_inputs import TrialEstimates, Windows
 from monai_fmri.features.missing import NoiseStore
 from monai_fmri.features.smoothed_runs import SmoothedRuns
+from monai_fmri.tables import Row
 
 
 class Events(Features):

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 
 from monai_fmri.cohorts.samples import Samples, TrialTiming, by_subject, labels_of
-from monai_fmri.cohorts.tables import Row
 from monai_fmri.cohorts.trials import MOTION_REASON
 from monai_fmri.data.cache import spilled
 from monai_fmri.data.store import Store
 from monai_fmri.features.base import Features
 from monai_fmri.features.responses import mean_responses
+from monai_fmri.tables import Row
 
 
 class Subjects(Features):

@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 from nibabel import affines
 from numpy.typing import ArrayLike
 
-from monai_fmri.cohorts.tables import Row
 from monai_fmri.data.store import Store
 from monai_fmri.explain.regions import BrainMap
 from monai_fmri.images.grids import Grid
 from monai_fmri.report.canvas import picture
 from monai_fmri.report.page import Block, Table, Text
+from monai_fmri.tables import Row
 
 MOST_AVERAGED = 20
 MOST_DRAWN = 12

@@ -12,7 +12,6 @@ import torch
 from scipy import special
 
 from monai_fmri import process_group
-from monai_fmri.cohorts.tables import write_table
 from monai_fmri.estimators.base import HEADLINE, Estimator
 from monai_fmri.estimators.blend import Blend
 from monai_fmri.estimators.discriminant import Discriminant
@@ -30,6 +29,7 @@ from monai_fmri.features.subjects import Subjects
 from monai_fmri.report import brains, charts
 from monai_fmri.report.page import Picture, Section
 from monai_fmri.report.trial_tables import paper_tables_section
+from monai_fmri.tables import write_table
 from monai_fmri.written import claim_file
 
 EVENT_MAPS = {

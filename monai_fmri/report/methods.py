@@ -6,6 +6,7 @@ from monai_fmri import __version__
 from monai_fmri.cohorts.ledger import Ledger
 from monai_fmri.cohorts.records import LeftOut
 from monai_fmri.cohorts.splits import Split, final_split
+from monai_fmri.estimators.base import NETWORK_ONLY
 from monai_fmri.evaluation.cases import Cases
 from monai_fmri.evaluation.cross_validation import CrossValidation
 from monai_fmri.evaluation.splitter import Splitter
@@ -63,7 +64,7 @@ def _model(cases: Cases, splits: Sequence[Split], result: CrossValidation) -> li
             f"tested fits, and {final.choices[name]:g} in the final model."
         )
     sentences.append("It outputs probabilities, and predicts the likeliest class; classes were not rebalanced.")
-    if final.paths not in ("attention", "ensemble"):
+    if final.paths not in NETWORK_ONLY:
         fitted_to = f"the first split's training and validation {members}" if split.test else f"all {members}"
         sentences.append(f"The final {'linear ' if final.paths else ''}model was fitted to {fitted_to}.")
     if final.histories:

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from monai_fmri.cohorts.samples import Samples, TrialTiming
-from monai_fmri.cohorts.tables import write_table
 from monai_fmri.evaluation.cross_validation import Explanations
 from monai_fmri.report import charts
 from monai_fmri.report.page import Block, Section, Table, Text
+from monai_fmri.tables import write_table
 from monai_fmri.targets.predictions import Predictions
 from monai_fmri.written import claim_file
 

@@ -7,8 +7,8 @@ import numpy as np
 from monai_fmri.cohorts.events import as_texts
 from monai_fmri.cohorts.participants import Participants, canonical
 from monai_fmri.cohorts.samples import Samples, by_subject
-from monai_fmri.cohorts.tables import as_number, parse_numbers
 from monai_fmri.errors import InputError
+from monai_fmri.tables import as_number, parse_numbers
 from monai_fmri.targets.base import Labels
 
 YES_OVER_NO = ({"1": 1, "0": 0}, {"yes": 1, "no": 0}, {"y": 1, "n": 0}, {"true": 1, "false": 0}, {"t": 1, "f": 0})

@@ -4,8 +4,8 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
-from monai_fmri.cohorts.tables import Row
 from monai_fmri.estimators.base import HEADLINE
+from monai_fmri.tables import Row
 from monai_fmri.targets.intervals import Precision
 
 

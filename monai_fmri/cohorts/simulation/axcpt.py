@@ -7,8 +7,8 @@ import numpy as np
 
 from monai_fmri.cohorts.design import responses
 from monai_fmri.cohorts.simulation.brain import REGIONS, Brain, Subject, start_folder, write_bids_run
-from monai_fmri.cohorts.tables import write_table
 from monai_fmri.errors import InputError
+from monai_fmri.tables import write_table
 
 SHARES = {"AX": 0.7, "AY": 0.1, "BX": 0.125, "BY": 0.075}
 OUTCOME_REGION = REGIONS[3]

@@ -7,7 +7,7 @@ import numpy as np
 
 from monai_fmri.cohorts.design import responses
 from monai_fmri.cohorts.simulation.brain import REGIONS, Brain, Subject, start_folder, write_bids_run
-from monai_fmri.cohorts.tables import write_table
+from monai_fmri.tables import write_table
 
 CLASSES = ("hand", "faces", "speech", "memory")
 

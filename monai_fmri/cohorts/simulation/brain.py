@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from scipy import ndimage, signal
 
 from monai_fmri.cohorts.confounds import MOTION
-from monai_fmri.cohorts.tables import write_table
 from monai_fmri.files import Json, require_empty, write_json
 from monai_fmri.images.grids import Grid, reorient, resample
 from monai_fmri.images.voxels import write_image
+from monai_fmri.tables import write_table
 
 FIELD_OF_VIEW = np.array([168.0, 192.0, 148.0])
 CENTRE = np.array([0.0, -17.0, 8.0])
