@@ -14,7 +14,7 @@ from benchmarks.timing import seconds
 from monai_fmri.cohorts.load import load_cohort
 from monai_fmri.data.prepare import prepare
 from monai_fmri.images.grids import Grid
-from monai_fmri.images.voxels import write_image
+from monai_fmri.images.nifti import write_image
 from monai_fmri.tables import write_table
 from monai_fmri.transforms import CropToMask
 

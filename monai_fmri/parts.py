@@ -18,6 +18,7 @@ from monai_fmri.engines.predictor import Predictor
 from monai_fmri.engines.trainer import Trainer
 from monai_fmri.estimators.base import Estimator
 from monai_fmri.estimators.blend import Blend
+from monai_fmri.estimators.connectivity_ridge import ConnectivityRidge
 from monai_fmri.estimators.discriminant import Discriminant
 from monai_fmri.estimators.kernel_ridge import KernelRidge
 from monai_fmri.estimators.network_classifier import NetworkClassifier
@@ -34,6 +35,7 @@ from monai_fmri.experiments.study import Study
 from monai_fmri.experiments.transfer import Source
 from monai_fmri.experiments.wiring import ForStage
 from monai_fmri.features.events import Events
+from monai_fmri.features.maps import events_or_maps
 from monai_fmri.features.subjects import Subjects
 from monai_fmri.report.explainers import EventExplainer, OutcomeExplainer
 from monai_fmri.targets.base import event_labels
@@ -43,7 +45,8 @@ from monai_fmri.targets.results import Estimate
 from monai_fmri.targets.two_classes import TwoClasses
 
 __all__ = [
-    "Blend", "Cases", "Checkpoint", "ClassLoss", "Classes", "Discriminant", "Estimate", "Estimator", "EventControls",
+    "Blend", "Cases", "Checkpoint", "ClassLoss", "Classes", "ConnectivityRidge", "Discriminant", "Estimate",
+    "Estimator", "EventControls", "events_or_maps",
     "EventExplainer", "EventRules", "Events", "ForStage", "Groups", "KeepBest", "KernelRidge", "NetworkClassifier",
     "NewScans", "OutcomeExplainer", "PoolTrialsd", "Predictor", "Progress", "RandTrialCombinationd", "SampleDataset",
     "Source", "Splitter", "StepSampler", "Study", "SubjectControls", "Subjects", "Trainer", "TrialEnsemble",

@@ -31,7 +31,9 @@ def test_imports_point_only_upwards():
             )
             for used in (name.split(".")[1] for name in names if name.startswith("monai_fmri.")):
                 assert rank[used] <= rank[own], f"{path} imports {used}"
-                assert own != "networks" or used == "networks", f"{path} imports {used}"
+            if own == "networks":  # They share only pure functions of tensors with the rest.
+                ours = [name for name in names if name.startswith("monai_fmri.")]
+                assert all(name.startswith(("monai_fmri.networks", "monai_fmri.images.connectivity")) for name in ours)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from scipy import ndimage, signal
 from monai_fmri.cohorts.confounds import MOTION
 from monai_fmri.cohorts.design import responses
 from monai_fmri.images.grids import Grid
-from monai_fmri.images.voxels import write_image
+from monai_fmri.images.nifti import write_image
 from monai_fmri.tables import write_table
 
 GRID = Grid((9, 9, 7), np.diag([6.0, 6.0, 6.0, 1.0]))

@@ -1,18 +1,20 @@
-"""List the runs of a raw BIDS or fMRIPrep folder."""
+"""List the runs of a raw BIDS, fMRIPrep or XCP-D folder."""
 
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
+from monai_fmri.cohorts import xcpd
 from monai_fmri.cohorts.bids_folders import image_folder, raw_index
-from monai_fmri.cohorts.bids_index import SURFACES, VOLUMES, BidsFile, BidsIndex, subject_folders
-from monai_fmri.cohorts.bids_versions import Versions
+from monai_fmri.cohorts.bids_index import VOLUMES, BidsFile, BidsIndex, subject_folders
+from monai_fmri.cohorts.bids_versions import WAYS_TO_CHOOSE, Versions
 from monai_fmri.cohorts.checks import HAS_PROBLEM
 from monai_fmri.cohorts.records import Entry, Listing
 from monai_fmri.cohorts.selection import RAW, Selection
 from monai_fmri.cohorts.sidecars import frame_timing
 from monai_fmri.errors import InputError, Problems
 from monai_fmri.files import read_json
+from monai_fmri.images.nifti import frame_count, open_image
 
 
 def list_bids(root: Path, selection: Selection, problems: Problems) -> Listing | None:
@@ -24,7 +26,7 @@ def list_bids(root: Path, selection: Selection, problems: Problems) -> Listing |
         raise InputError(_no_volumes(index))
     listing, versions = Listing([]), defaultdict(list)
     raw = raw_index(index, index.images(), selection.raw_dir, listing.notes)
-    for image in index.images((*VOLUMES, *SURFACES)):
+    for image in index.images():
         versions[image.recording].append(image)
     imageless = _runs_without_images(index, raw, set(versions))
     firsts = [*(run[0] for run in versions.values()), *(file for file, _ in imageless)]
@@ -61,8 +63,8 @@ def _reason_against(selection: Selection, run: list[BidsFile]) -> str | None:
 
 
 def _no_volumes(index: BidsIndex) -> str:
-    if any(file.suffix in ("boldref", "timeseries") for file in index.files) or index.images(SURFACES):
-        return f"{index.root}: holds no preprocessed volumes. Run fMRIPrep with --level full and a volume space."
+    if any(file.suffix in ("boldref", "timeseries") for file in index.files):
+        return f"{index.root}: holds no preprocessed volumes, surfaces or parcels. Run fMRIPrep with --level full."
     n_events = sum(file.suffix == "events" and file.extension == ".tsv" for file in index.files)
     return (
         f"{index.root}: {n_events} events files, but no images named sub-*/[ses-*/]func/*_bold.nii[.gz]. Download the "
@@ -90,6 +92,9 @@ def _one_image_each(
 ) -> list[BidsFile]:
     if versions.has_choice:
         listing.notes.append(f"Runs come in several spaces; {versions.space} is used.")
+    if len(versions.forms) > 1:
+        others = " and ".join(WAYS_TO_CHOOSE[form] for form in versions.forms[1:])
+        listing.notes.append(f"The runs also come as {others}, which are not used.")
     images, faults = [], dict[str, str]()
     for run in runs:
         try:
@@ -126,7 +131,15 @@ def _entry(image: BidsFile, index: BidsIndex, raw: BidsIndex | None, needs_event
         start_time=start_time,
         confounds=index.confounds(image),
         brain_mask=index.brain_mask(image),
+        acquired_frames=_acquired_frames(image, raw) if raw and xcpd.is_denoised(image.path) else None,
     )
+
+
+def _acquired_frames(image: BidsFile, raw: BidsIndex) -> int | None:
+    for scan in raw.applying_to(image, ("bold",), VOLUMES):
+        with suppress(InputError):  # Raw images are often not fetched.
+            return frame_count(open_image(scan.path))
+    return None
 
 
 def _describe(listing: Listing, index: BidsIndex, raw: BidsIndex | None, tasks: list[str]) -> None:
@@ -137,7 +150,7 @@ def _describe(listing: Listing, index: BidsIndex, raw: BidsIndex | None, tasks: 
             description = read_json(home / "dataset_description.json")
             if description.get("DatasetType") != "derivative":
                 listing.name = str(description.get("Name") or "") or None
-    is_derived = any("desc" in image.entities or "space" in image.entities for image in index.images())
+    is_derived = any(image.is_derived for image in index.images())
     if not is_derived and (index.root / "derivatives").is_dir():
         listing.notes.append("The raw scans are used, and nothing in derivatives/.")
     if all(task.lower() in ("rest", "resting", "restingstate") for task in tasks):

@@ -8,11 +8,15 @@ from monai_fmri.cohorts.bids_index import BidsFile, BidsIndex, subject_folders
 from monai_fmri.cohorts.selection import RAW
 from monai_fmri.errors import InputError, as_typed
 from monai_fmri.files import read_json
-from monai_fmri.images.headers import frame_count, open_image
+from monai_fmri.images.nifti import frame_count, open_image
 
 DEEPEST = 4
 RAW_INSIDE = ("sourcedata/raw", "sourcedata/rawbids", "sourcedata/rawdata", "rawbids", "sourcedata")
 PREPROCESSED = ("*desc-preproc*_bold.nii*", "*desc-preproc*_bold.hdr", "*_bold_*preproc.nii*", "*AROMA*_bold.nii*")
+
+
+SURFACES = ("*_bold.dtseries.nii", "*_bold.func.gii")
+PARCELS = ("*_seg-*_timeseries.tsv", "*_atlas-*_timeseries.tsv", "*.ptseries.nii")
 
 
 def _has(folder: Path, *patterns: str) -> bool:
@@ -33,19 +37,18 @@ def _folders_within(folder: Path, depth: int = DEEPEST) -> list[Path]:
 def _is_unfinished(folder: Path) -> bool:
     """Preprocessing was meant to leave volumes here."""
     is_named = folder.name.lower().startswith("fmriprep") and folder.is_dir() and not (folder / "fmriprep").is_dir()
-    return is_named or _has(
-        folder, "*_boldref.nii*", "*_xfm.*", "*desc-confounds*", "*_bold.dtseries.nii", "*_bold.func.gii"
-    )
+    return is_named or _has(folder, "*_boldref.nii*", "*_xfm.*", "*desc-confounds*")
 
 
 def image_folder(root: Path, wants_raw: bool) -> Path | None:
     """The preprocessed images if there are any. Raw ones are used only if nothing was derived, or if asked for."""
-    if wants_raw or _has(root, *PREPROCESSED):
+    if wants_raw or _has(root, *PREPROCESSED, *SURFACES, *PARCELS):
         return root
     candidates = [
         path for top in (root / "derivatives", *sorted(root.glob("fmriprep*/"))) for path in _folders_within(top)
     ]
-    found = [path for path in candidates if _has(path, *PREPROCESSED)]
+    each = ([path for path in candidates if _has(path, *patterns)] for patterns in (PREPROCESSED, PARCELS, SURFACES))
+    found = next(filter(None, each), [])
     if len(found) > 1:
         raise InputError(f"{root}: several preprocessed folders ({', '.join(map(str, found))}). Give one as the data.")
     others = [path for path in candidates if _has(path, "*_bold.nii*", "*_bold.hdr")]
@@ -80,7 +83,7 @@ def raw_index(index: BidsIndex, images: list[BidsFile], given: Path | None, note
             raise InputError(f"{given}: no such folder. Check `raw_dir`.")
         return BidsIndex(given)
     root = index.root.absolute()
-    if not any("desc" in image.entities or "space" in image.entities for image in images):
+    if not any(image.is_derived for image in images):
         return None
     recorded = _recorded(root)
     studies = [above.parent for above in (root, *root.parents[:DEEPEST]) if above.name == "derivatives"][:1]

@@ -10,13 +10,33 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from monai_fmri.cohorts import xcpd
 from monai_fmri.errors import InputError
 from monai_fmri.files import Json, read_json
 
 VOLUMES = (".nii", ".nii.gz", ".hdr")
-SURFACES = (".dtseries.nii", ".func.gii")
+FORMS = dict.fromkeys(VOLUMES, "volume") | {
+    ".dtseries.nii": "cifti",
+    ".func.gii": "gifti",
+    ".ptseries.nii": "parcels",
+    ".tsv": "parcels",
+}
 # These split one acquisition into several files, or name what was made of it. The others say which run it is.
-VERSION_ENTITIES = ("space", "cohort", "res", "den", "hemi", "desc", "label", "echo", "part", "rec")
+VERSION_ENTITIES = (
+    "space",
+    "cohort",
+    "res",
+    "den",
+    "hemi",
+    "desc",
+    "label",
+    "echo",
+    "part",
+    "rec",
+    "seg",
+    "atlas",
+    "stat",
+)
 INDEX_ENTITIES = ("run", "echo", "res", "cohort")
 SHORT_NAMES = {
     "subject": "sub",
@@ -75,6 +95,19 @@ class BidsFile:
         return "_".join(part for part in parts if entity(*part.split("-", 1))[0] not in VERSION_ENTITIES)
 
     @property
+    def form(self) -> str | None:
+        """Of a run's image; None for any other file."""
+        is_parcellated = self.suffix == "timeseries" and not self.entities.keys().isdisjoint(("seg", "atlas"))
+        is_run = (
+            is_parcellated or self.extension == ".ptseries.nii" or (self.suffix == "bold" and self.extension != ".tsv")
+        )
+        return FORMS.get(self.extension) if is_run and "sub" in self.entities else None
+
+    @property
+    def is_derived(self) -> bool:
+        return self.form != "volume" or "desc" in self.entities or "space" in self.entities
+
+    @property
     def space(self) -> str | None:
         """With its cohort, as fMRIPrep's `--output-spaces` writes it."""
         space, cohort = self.entities.get("space"), self.entities.get("cohort")
@@ -96,15 +129,21 @@ class BidsIndex:
                 folders += [folder for folder in (level, level / "func") if folder.is_dir()]
         for folder in folders:
             for path in sorted(folder.iterdir()):
-                if not path.name.startswith((".", "~$")) and path.name.endswith((*VOLUMES, *SURFACES, ".tsv", ".json")):
+                if not path.name.startswith((".", "~$")) and path.name.endswith((*FORMS, ".json")):
                     self.files.append(file := BidsFile.of(path, folder.relative_to(root).parts))
                     self._by_folder[file.folder, file.entities.get("run")].append(file)
 
-    def images(self, extensions: tuple[str, ...] = VOLUMES) -> list[BidsFile]:
+    def images(self) -> list[BidsFile]:
+        """A pair of hemispheres is one image, named by the left."""
+        paths = {file.path for file in self.files}
         return [
             file
             for file in self.files
-            if file.suffix == "bold" and file.extension in extensions and "sub" in file.entities
+            if file.form
+            and not (
+                file.entities.get("hemi") == "R"
+                and file.path.with_name(file.path.name.replace("hemi-R", "hemi-L")) in paths
+            )
         ]
 
     def applying_to(self, image: BidsFile, suffixes: tuple[str, ...], extensions: tuple[str, ...]) -> list[BidsFile]:
@@ -119,7 +158,7 @@ class BidsIndex:
         return sorted(found, key=lambda file: _fit(file, image))
 
     def metadata(self, image: BidsFile) -> Json:
-        sidecars = self.applying_to(image, ("bold",), (".json",))
+        sidecars = self.applying_to(image, ("bold", image.suffix), (".json",))
         merged: Json = {}
         for file in (file for file in sidecars if file.entities.items() <= image.entities.items()):
             merged |= self._sidecar(file.path)
@@ -139,10 +178,11 @@ class BidsIndex:
 
     def confounds(self, image: BidsFile) -> Path | None:
         found = self.applying_to(image, ("timeseries", "regressors"), (".tsv",))
-        return next((file.path for file in reversed(found) if "confounds" in file.path.name), None)
+        motion = xcpd.beside(image.path, "motion.tsv", "desc-filtered_motion.tsv")
+        return motion or next((file.path for file in reversed(found) if "confounds" in file.path.name), None)
 
     def brain_mask(self, image: BidsFile) -> Path | None:
-        for file in reversed(self.applying_to(image, ("mask",), VOLUMES)):
+        for file in reversed(self.applying_to(image, ("mask",), VOLUMES) if image.form == "volume" else []):
             if "brain" in (file.entities.get("desc"), file.entities.get("label")) and file.space == image.space:
                 return file.path
         return None

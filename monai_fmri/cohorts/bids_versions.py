@@ -2,26 +2,36 @@
 
 from collections import Counter
 
-from monai_fmri.cohorts.bids_index import VERSION_ENTITIES, VOLUMES, BidsFile
+from monai_fmri.cohorts.bids_index import VERSION_ENTITIES, BidsFile
 from monai_fmri.cohorts.selection import RAW, Selection
 from monai_fmri.cohorts.spaces import is_template
+from monai_fmri.cohorts.xcpd import is_denoised
 from monai_fmri.errors import InputError, as_typed
+from monai_fmri.images.geometry import AS_WORDS
 
 DEFAULT_SPACE = "MNI152NLin2009cAsym"
 AROMA = "smoothAROMAnonaggr"
+KINDS = {"volume": "volume", "cifti": "surface", "gifti": "surface", "parcels": "parcels"}
+WAYS_TO_CHOOSE = {
+    "volume": "volumes (choose them with `space`, or by their desc with `select`)",
+    "cifti": "CIFTI surfaces (choose them with `space` fsLR, or by their desc with `select`)",
+    "gifti": "GIFTI surfaces (choose them with `space`)",
+    "parcels": "parcels (choose them by their seg or atlas with `select`)",
+}
 
 
 class Versions:
-    """What is chosen for the whole cohort: the kind of processing, and the space. The rest is settled run by run."""
+    """What is chosen for the whole cohort: the form, the processing and the space. The rest is settled run by run."""
 
     def __init__(self, runs: list[list[BidsFile]], selection: Selection) -> None:
-        images = [image for run in runs for image in run if image.extension in VOLUMES]
+        images = [image for run in runs for image in run]
         self.wanted = selection.wanted_entities
         for key, value in self.wanted.items():
             choices = sorted({image.entities[key] for image in images if key in image.entities})
             if value not in (*choices, "") and (key != "space" or value not in {image.space for image in images}):
                 raise InputError(f"no image has {key}-{value}. Found: {', '.join(choices) or f'no {key} entity'}.")
-        descriptions = {image.entities.get("desc") for image in images}
+        self.forms = _forms([image for image in images if _fits(image, self.wanted)] or images, selection)
+        descriptions = {image.entities.get("desc") for image in images if image.form == self.forms[0]}
         if selection.confounds == "ica_aroma" and AROMA not in descriptions:
             raise InputError(
                 f"no image has desc-{AROMA}, which `--confounds ica_aroma` needs. Choose other `confounds`."
@@ -35,9 +45,7 @@ class Versions:
         self.space = _one_space([own for own in spaces if own], selection)
 
     def _allowed(self, run: list[BidsFile]) -> list[BidsFile]:
-        images = [
-            image for image in run if image.extension in VOLUMES and not (self.is_raw and "desc" in image.entities)
-        ]
+        images = [one for one in run if one.form == self.forms[0] and not (self.is_raw and "desc" in one.entities)]
         for key, value in self.wanted.items():
             # A run that was not split by echo or part has nothing to choose from.
             if key in ("space", "desc") or key not in VERSION_ENTITIES or any(key in one.entities for one in images):
@@ -48,8 +56,8 @@ class Versions:
 
     def choose(self, run: list[BidsFile]) -> BidsFile | str:
         """The run's image, or why it has none."""
-        if not any(image.extension in VOLUMES for image in run):
-            return "only as a surface"
+        if not any(image.form == self.forms[0] for image in run):
+            return f"only as {AS_WORDS[KINDS[str(run[0].form)]]}"
         if not (images := self._allowed(run)):
             is_chosen = any(key not in VERSION_ENTITIES for key in self.wanted)
             return "not among the chosen entities" if is_chosen else "not there in the chosen version"
@@ -59,11 +67,28 @@ class Versions:
             images := [one for one in images if one.entities.get("part", "mag") == "mag"]
         ):
             return "has no magnitude image"
-        for key, value in (("part", "mag"), ("echo", None), ("res", "2")):
+        for key, value in (("part", "mag"), ("echo", None), ("res", "2"), ("stat", "mean"), ("den", "91k")):
             images = [image for image in images if image.entities.get(key) == value] or images
+        if len({str(sorted(image.entities.items())) for image in images}) == 1 and self.forms[0] == "parcels":
+            return max(images, key=lambda image: image.extension == ".tsv")  # XCP-D writes the same values twice.
         if len(images) > 1:
             raise InputError(_several(images, self.wanted))
         return images[0]
+
+
+def _fits(image: BidsFile, wanted: dict[str, str]) -> bool:
+    """By the entities that tell volumes, surfaces and parcels apart."""
+    keys = wanted.keys() & {"space", "desc", "den", "seg", "atlas"}
+    return all(wanted[key] in (image.entities.get(key, ""), image.space) for key in keys)
+
+
+def _forms(images: list[BidsFile], selection: Selection) -> list[str]:
+    """Those that there are, the one to use first: a model's; else volumes, but parcels in an XCP-D folder."""
+    has_volumes = any(image.form == "volume" and not is_denoised(image.path) for image in images)
+    order = ["volume", "parcels", "cifti", "gifti"] if has_volumes else ["parcels", "cifti", "gifti", "volume"]
+    in_its_space = {image.form for image in images if image.space and image.space == selection.preferred_space}
+    present = [form for form in order if any(image.form == form for image in images)]
+    return sorted(present, key=lambda form: (KINDS[form] != selection.preferred_kind, form not in in_its_space))
 
 
 def _one_space(spaces: list[set[str | None]], selection: Selection) -> str | None:

@@ -22,10 +22,9 @@ def nilearn_confounds(run: Run, strategy: str) -> tuple[np.ndarray, np.ndarray]:
 
 def censored_frames(run: Run, confounds: object) -> np.ndarray:
     """The frames that cleaning leaves out under this `confounds` setting."""
-    if run.confounds is None:
-        return np.zeros(run.n_frames, bool)
-    censored = ~run.confounds.steady
-    return censored | ~nilearn_confounds(run, "scrubbing")[1] if confounds == "scrubbing" else censored
+    if confounds == "scrubbing" and run.confounds:
+        return ~(run.steady & nilearn_confounds(run, "scrubbing")[1])
+    return ~run.steady
 
 
 def moved_frames(run: Run, threshold: float | None) -> np.ndarray:

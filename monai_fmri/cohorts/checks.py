@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from monai_fmri.cohorts import xcpd
 from monai_fmri.cohorts.confounds import MOTION, Confounds, read_confounds
 from monai_fmri.cohorts.events import FILLER, EventRules, NoLabelColumn, RunEvents, class_key, read_events
 from monai_fmri.cohorts.records import Entry, Event, Listing, Run
@@ -70,9 +71,13 @@ def check_runs(
         listing.n_events += one.found.n_found
         listing.values_seen |= one.found.values
     _check_distinct([run.entry for run in runs], problems)
+    listing.notes += _timing_notes(runs, repetition_time is not None)
+    return with_one_spelling(runs, rules, problems)
+
+
+def with_one_spelling(runs: list[Run], rules: EventRules, problems: Problems) -> list[Run]:
     runs = _spelled_alike(runs, rules)
     _check_labels(runs, rules, problems)
-    listing.notes += _timing_notes(runs, repetition_time is not None)
     return runs
 
 
@@ -86,8 +91,10 @@ def _with_events(
             one.reason = "no events file"
             continue
         try:
-            header = read_header(entry.image)
-            one.run = Run(entry, header, _repetition_time(entry, header, seconds), ())
+            header = xcpd.with_outliers_absent(read_header(entry.image))
+            run = Run(entry, header, _repetition_time(entry, header, seconds), ())
+            one.entry = entry = xcpd.after_dummy_scans(run)
+            one.run = replace(run, entry=entry)
         except InputError as error:
             image_fault = str(error)
         try:
@@ -156,7 +163,8 @@ def _check_timing(candidates: list[_Candidate], is_set: bool, problems: Problems
                 problems.add(
                     f"{_events_source(one.entry)}: {len(outside)} of {n_wanted} events lie outside the run, which "
                     f"lasts {length:g} s ({run.n_frames} frames of {run.repetition_time:g} s); the last onset is "
-                    f"{last:g}. Check that onsets are in seconds and that the repetition time is right.",
+                    f"{last:g}. Check that onsets are in seconds and that the repetition time is right."
+                    + _transposed_hint(run, last),
                     one.entry.name,
                 )
             elif (typical := one.median_duration()) > 2 * max([length, *sound]):
@@ -166,6 +174,11 @@ def _check_timing(candidates: list[_Candidate], is_set: bool, problems: Problems
                     "durations in seconds.",
                     one.entry.name,
                 )
+
+
+def _transposed_hint(run: Run, last_onset: float) -> str:
+    would_fit = run.header.grid.kind == "parcels" and run.header.grid.size * run.repetition_time > last_onset
+    return f" If {run.entry.image[0].name} is saved as parcels by frames, transpose it." if would_fit else ""
 
 
 def _has_placeholder(run: Run, is_set: bool) -> bool:
@@ -182,6 +195,8 @@ def _timing_notes(runs: list[Run], is_set: bool) -> list[str]:
             f"In {len(disputed)} run(s) the header's repetition time ({disputed[0].header.repetition_time:g} s) "
             f"differs from the sidecar's or the setting's ({disputed[0].repetition_time:g} s), which is used."
         )
+    if count := sum((run.entry.acquired_frames or 0) > run.n_frames for run in runs):
+        notes.append(f"{count} run(s) are shorter than their raw scans, and are taken to have lost dummy scans.")
     if count := sum(_has_placeholder(run, is_set) for run in runs):
         notes.append(
             f"In {count} run(s) only the header gives the repetition time, as 1 s, which is also what converters write "

@@ -1,10 +1,12 @@
-"""Runs listed by hand: a MONAI data-list JSON, or a TSV or CSV with a row per run."""
+"""Runs listed by hand: a MONAI data-list JSON, or a TSV or CSV with a row for each run or map."""
 
 import glob
 import hashlib
 import json
 import os
+import re
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from monai_fmri import __version__
@@ -50,6 +52,7 @@ def read_data_list(path: Path, root: Path, selection: Selection, problems: Probl
         raise InputError(f'{path}: lists no runs. A JSON data list holds them under "training".')
     is_split = any(section == "test" for _, _, section in items)
     runs = [_identity(item, root) for _, item, _ in items]
+    listing.holds_maps = _holds_maps([item for _, item, _ in items if isinstance(item, dict)], selection)
     selection.check_present((run[2] for run in runs), (run[3] for run in runs))
     listing.n_files = listing.n_runs = len(items)
     indices: dict[Path, BidsIndex] = {}
@@ -62,7 +65,7 @@ def read_data_list(path: Path, root: Path, selection: Selection, problems: Probl
         with problems.collect(run[1] or None):
             entry = _entry(item, root, where, indices if listing.participants.copies else None)
             entry.split, entry.timing_row = section if is_split else None, row
-            listing.entries.append(entry)
+            listing.entries.append(_as_map(entry, item) if listing.holds_maps else entry)
             for column, value in item.items():
                 for cell in (as_texts(value) or [""]) if column not in FIELDS else ():
                     listing.participants.add(entry.subject, column, cell)
@@ -71,6 +74,26 @@ def read_data_list(path: Path, root: Path, selection: Selection, problems: Probl
     for key in sorted(set(entities) - known):
         raise InputError(f"{path}: no listed run has {key}-{entities[key]}. Check `space` and `select`.")
     return listing
+
+
+def _holds_maps(items: list[Json], selection: Selection) -> bool:
+    """Rows that have a class or a `frame`, and no events."""
+    columns = {plain_name(column) for item in items for column in item}
+    has_classes = not columns.isdisjoint([plain_name(selection.label_column), "trial_type", "frame"])
+    return "events" not in columns and (has_classes if selection.maps is None else selection.maps)
+
+
+def _as_map(entry: Entry, item: Json) -> Entry:
+    """Named by the run that it comes from, as far as the row or else the file's name tells."""
+    named = BidsFile.of(entry.image[0], ()).entities
+    session, run = entry.session or named.get("ses"), named.get("run") if item.get("run") is None else item["run"]
+    task = None if run is None else entry.task or named.get("task")
+    name = "_".join(filter(None, (f"sub-{entry.subject}", session, task, None if run is None else f"run-{run}")))
+    frame = next(
+        (item[key] for key in item if plain_name(key) == "frame" and str(item[key]).lower() not in NO_LABEL), None
+    )
+    row = {key: value for key, value in item.items() if plain_name(key) != "frame"} | {"frame": frame}
+    return replace(entry, name=name, session=session, map_row=row)
 
 
 def _identity(item: JsonValue, root: Path) -> tuple[str, str, str | None, str | None, list[Path]]:
@@ -121,7 +144,8 @@ def _stated_timing(image: Path, indices: dict[Path, BidsIndex] | None) -> tuple[
     if indices is not None and subject is not None:
         index = indices[subject.parent] = indices.get(subject.parent) or BidsIndex(subject.parent)
         return frame_timing(image, index.metadata(BidsFile.of(image, image.parent.relative_to(subject.parent).parts)))
-    sidecar = image.with_name(f"{image.name.removesuffix('.gz').rpartition('.')[0]}.json")
+    stem = re.sub(r"(\.(dtseries|ptseries|func))?\.\w+(\.gz)?$", "", image.name)
+    sidecar = image.with_name(f"{stem}.json")
     return frame_timing(image, read_json(sidecar) if sidecar.is_file() else {})
 
 
@@ -236,11 +260,17 @@ def write_data_list(path: Path, cohort: Cohort) -> None:
     columns = {name: values for name, values in cohort.participants.values.items() if name not in FIELDS}
     content: Json = {"format_version": FORMAT_VERSION, "written_by": f"monai_fmri {__version__}"}
     content |= {"name": cohort.name, "simulated": cohort.simulated}
-    for run in cohort.runs:
+    for one in (one for run in cohort.runs for one in run.maps):
+        row = {key: value for key, value in (one.entry.map_row or {}).items() if value is not None}
+        files = {"image": stored(list(one.header.files)), "brain_mask": stored(one.entry.brain_mask)}
+        content.setdefault(one.entry.split or "training", []).append(row | files)
+    for run in [] if cohort.holds_maps else cohort.runs:
         item = vars(run.entry) | {"run_name": run.name, "repetition_time": run.repetition_time}
         item["timing_row"] = list(run.entry.timing_row) if run.entry.timing_row[1] > 1 else None
         if run.repetition_time != run.entry.repetition_time:
             item["timed_by"] = "header" if run.repetition_time == run.header.repetition_time else "setting"
+        if (run.entry.acquired_frames or 0) > run.n_frames:  # No sidecar tells of its later start.
+            item["timed_by"] = "setting"
         item["image"] = run.entry.image if len(run.entry.image) > 1 else run.entry.image[0]
         fields = {name: stored(item[name]) for name in FIELDS if item.get(name)}
         cells = {
@@ -250,6 +280,7 @@ def write_data_list(path: Path, cohort: Cohort) -> None:
         content.setdefault(run.entry.split or "training", []).append(fields | facts)
     content["participants"] = stored(cohort.participants.tables)
     # Columns of a list made by hand have no other source.
-    if cohort.participants.copies or cohort.participants.source in (None, *cohort.participants.tables):
+    has_sources = cohort.participants.copies or cohort.participants.source in (None, *cohort.participants.tables)
+    if has_sources and not cohort.holds_maps:
         content["copied"] = _copied_digest([item for section in SECTIONS for item in content.get(section, [])])
     write_json(path, content)

@@ -10,8 +10,12 @@ from monai_fmri.files import check_format, read_json, resource
 
 DEFAULT_BENCHMARK = "seven_task"
 # What follows the run's name: minimally preprocessed, or cleaned as in the 2025 release.
-VERSIONS = {"preproc": "", "clean": "_hp0_clean_rclean_tclean"}
-SPACE = "MNI152NLin6Asym"
+CLEANED = "_hp0_clean_rclean_tclean"
+VOLUME_SPACE, SURFACE_SPACE = "MNI152NLin6Asym", "fsLR"
+ENDINGS = {
+    VOLUME_SPACE: {"preproc": "", "clean": CLEANED},
+    SURFACE_SPACE: {"MSMAll": "_Atlas_MSMAll", "preproc": "_Atlas", "clean": f"_Atlas_MSMAll{CLEANED}"},
+}
 
 
 def benchmark_conditions(benchmark: str) -> dict[str, list[str]]:
@@ -47,10 +51,11 @@ def _first(folders: list[Path], *names: str) -> Path | None:
     return next((path for path in paths if path.exists() or path.is_symlink()), None)
 
 
-def _images(folders: list[Path]) -> dict[str, Path]:
+def _images(folders: list[Path], space: str) -> dict[str, Path]:
     """By version. A run's files may lie in several packages."""
-    stems = {version: folders[0].name + ending for version, ending in VERSIONS.items()}
-    found = {version: _first(folders, f"{stem}.nii.gz", f"{stem}.nii") for version, stem in stems.items()}
+    stems = {version: folders[0].name + ending for version, ending in ENDINGS[space].items()}
+    extensions = (".nii.gz", ".nii") if space == VOLUME_SPACE else (".dtseries.nii",)
+    found = {version: _first(folders, *(stem + end for end in extensions)) for version, stem in stems.items()}
     return {version: path for version, path in found.items() if path}
 
 
@@ -60,11 +65,19 @@ def list_hcp(root: Path, selection: Selection, problems: Problems) -> Listing | 
         runs.setdefault((folder.parents[2].name, folder.name), []).append(folder)
     if not runs:
         return None
+    there = [space for space in ENDINGS if any(_images(folders, space) for folders in runs.values())] or [VOLUME_SPACE]
+    space = next(one for one in (selection.entities.get("space"), selection.preferred_space, *there) if one in there)
     for key, value in selection.entities.items():
-        if value not in {"desc": list(VERSIONS), "space": [SPACE]}.get(key, []):
-            raise InputError(f"{root}: no image has {key}-{value}. HCP has space-{SPACE}, and desc-preproc or -clean.")
+        if value not in {"desc": list(ENDINGS[space]), "space": there}.get(key, []):
+            raise InputError(
+                f"{root}: no image has {key}-{value}. This HCP folder has space-{' and '.join(there)}, and "
+                f"desc-{' or -'.join(ENDINGS[space])}."
+            )
     benchmark = selection.benchmark or DEFAULT_BENCHMARK
-    conditions, images = benchmark_conditions(benchmark), {key: _images(folders) for key, folders in runs.items()}
+    conditions, images = (
+        benchmark_conditions(benchmark),
+        {key: _images(folders, space) for key, folders in runs.items()},
+    )
     selection.check_present((name[6:-3] for _, name in runs), [])
     listing = Listing([], name="HCP", benchmark=benchmark, n_files=sum(map(len, images.values())), n_runs=len(runs))
     listing.events_hint = "Each run needs its EVs folder."
@@ -79,7 +92,7 @@ def list_hcp(root: Path, selection: Selection, problems: Problems) -> Listing | 
             chosen[subject, name] = own
     # Cleaned and uncleaned runs are never pooled.
     version = selection.entities.get("desc") or max(
-        VERSIONS, key=lambda one: sum(one in own for own in chosen.values())
+        ENDINGS[space], key=lambda one: sum(one in own for own in chosen.values())
     )
     for (subject, name), own in chosen.items():
         if version not in own:
@@ -87,22 +100,25 @@ def list_hcp(root: Path, selection: Selection, problems: Problems) -> Listing | 
             continue
         if len(own) > 1:
             listing.left_out.add("image", "another version of its run is used", subject, len(own) - 1)
-        listing.entries.append(_entry(subject, runs[subject, name], own[version], conditions[name[6:-3]], listing))
+        listing.entries.append(
+            _entry(subject, runs[subject, name], own[version], space, conditions[name[6:-3]], listing)
+        )
     if version == "clean":
-        listing.notes.append(f"The images are HCP's cleaned ones, *{VERSIONS[version]}.")
+        listing.notes.append(f"The images are HCP's cleaned ones, *{CLEANED}.")
     elif any("clean" in own for own in chosen.values()):
         listing.notes.append(
             f"The uncleaned images are used. For the others, set {as_typed('select', {'desc': 'clean'})}"
         )
     if not any(images.values()):
         raise InputError(
-            f"{root}: an HCP folder, but with no image tfMRI_<TASK>_<LR|RL>[{VERSIONS['clean']}].nii.gz. Download the "
-            "preprocessed task data as volumes."
+            f"{root}: an HCP folder, but with no image tfMRI_<TASK>_<LR|RL>[{CLEANED}].nii.gz or "
+            f"*_Atlas*.dtseries.nii. "
+            "Download the preprocessed task data."
         )
     return listing
 
 
-def _entry(subject: str, folders: list[Path], image: Path, classes: list[str], listing: Listing) -> Entry:
+def _entry(subject: str, folders: list[Path], image: Path, space: str, classes: list[str], listing: Listing) -> Entry:
     files = {
         path.stem: path for folder in folders for path in sorted(folder.glob("EVs/[!.]*.txt")) if path.stem != "Sync"
     }
@@ -116,7 +132,7 @@ def _entry(subject: str, folders: list[Path], image: Path, classes: list[str], l
         events={name: files[name] for name in classes if name in files} if files else None,
         other_events=[path for name, path in files.items() if name not in classes],
         task=folders[0].name[6:-3],
-        space=SPACE,
+        space=space,
         confounds=_first(folders, "Movement_Regressors.txt"),
-        brain_mask=_first(folders, "brainmask_fs.2.nii.gz"),
+        brain_mask=_first(folders, "brainmask_fs.2.nii.gz") if space == VOLUME_SPACE else None,
     )

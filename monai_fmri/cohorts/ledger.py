@@ -24,6 +24,19 @@ class Ledger:
     @classmethod
     def of(cls, cohort: Cohort, samples: Samples | None = None) -> "Ledger":
         """Without `samples`, every wanted event counts as used."""
+        ledger = cls._of_runs(cohort, samples)
+        return ledger._of_maps(cohort, samples) if cohort.holds_maps else ledger
+
+    def _of_maps(self, cohort: Cohort, samples: Samples | None) -> "Ledger":
+        """A list's rows were left out as runs, and cases as events. Both are maps."""
+        left_out = LeftOut({key: count for key, count in self.left_out.items() if key[0] == "subject"})
+        for source, unit in ((cohort.left_out, "run"), (samples.left_out if samples else {}, "event")):
+            left_out.update({("map", *key[1:]): count for key, count in source.items() if key[0] == unit})
+        found, used = ({"subject": own["subject"], "map": own["event"]} for own in (self.found, self.used))
+        return Ledger(found, used, left_out)
+
+    @classmethod
+    def _of_runs(cls, cohort: Cohort, samples: Samples | None) -> "Ledger":
         left_out, runs = LeftOut(cohort.left_out), cohort.runs
         events = sum(event.wanted for run in runs for event in run.events)
         if samples is not None:
@@ -53,11 +66,11 @@ class Ledger:
         return {reason: counts for (own, reason), counts in self.left_out.by_reason().items() if own == unit}
 
     def remarks(self) -> list[str]:
-        return LeftOut({key: count for key, count in self.left_out.items() if key[0] not in UNITS}).lines()
+        return LeftOut({key: count for key, count in self.left_out.items() if key[0] not in self.found}).lines()
 
     def lines(self) -> list[str]:
         lines = []
-        for unit in UNITS:
+        for unit in self.found:
             lines.append(f"{unit.capitalize()}s: {self.found[unit]} found, {self.used[unit]} used")
             lines += [
                 f"  {counts.total()} left out: {reason}{_some(counts)}" for reason, counts in self.reasons(unit).items()
@@ -67,7 +80,7 @@ class Ledger:
     def large_losses(self) -> list[str]:
         """As in "5 of 12 runs", for each unit that lost over a tenth unasked."""
         losses = []
-        for unit in ("subject", "run", "event"):
+        for unit in (unit for unit in self.found if unit != "image"):
             lost = sum(
                 counts.total() for reason, counts in self.reasons(unit).items() if not reason.startswith(NO_LOSS)
             )
@@ -82,7 +95,7 @@ class Ledger:
                 "used": self.used[unit],
                 "left_out": {reason: counts.total() for reason, counts in self.reasons(unit).items()},
             }
-            for unit in UNITS
+            for unit in self.found
         }
 
 

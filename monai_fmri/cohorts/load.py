@@ -8,6 +8,7 @@ from monai_fmri.cohorts.checks import check_runs
 from monai_fmri.cohorts.data_list import read_data_list
 from monai_fmri.cohorts.events import EventRules, Texts, as_texts
 from monai_fmri.cohorts.hcp import list_hcp
+from monai_fmri.cohorts.maps import check_maps
 from monai_fmri.cohorts.participants import Participants
 from monai_fmri.cohorts.records import Cohort, Found, LeftOut, Listing
 from monai_fmri.cohorts.selection import Selection
@@ -36,6 +37,8 @@ def load_cohort(
     confounds: Texts = "auto",
     within_subject: bool = False,
     preferred_space: str | None = None,
+    preferred_kind: str | None = None,
+    maps: bool | None = None,
     sources: Sequence[Source] = (list_hcp, list_bids),
     problems: Problems | None = None,
 ) -> Cohort:
@@ -43,6 +46,7 @@ def load_cohort(
 
     Each of `sources` lists a folder, or returns None if it is not of its kind. Faults are raised together, unless
     `problems` is given to gather them. With no data given the cohort is empty, so that MONAI can inspect a config.
+    A trained model sets the `preferred_space` and `preferred_kind` of image, and whether a list holds `maps`.
     """
     if dataset_dir is None and data_list is None:
         return Cohort(Path(), [], Participants(), None, None, [], LeftOut())
@@ -64,7 +68,10 @@ def load_cohort(
         phase_encodings=[phase.upper() for phase in as_texts(phase_encoding)],
         within_subject=within_subject,
         preferred_space=preferred_space,
+        preferred_kind=preferred_kind,
         needs_events=rules.labelled,
+        label_column=rules.label_column,
+        maps=maps,
         confounds=confounds,
         exclude=found.excluded,
     )
@@ -80,7 +87,10 @@ def load_cohort(
     listing.participants.scanned = scanned
     subjects = frozenset(scanned | listing.subjects | listing.participants.subjects())
     selection.check_exclusions(subjects, listing.entries[0].name if listing.entries else "sub-01_task-x_run-1")
-    runs = check_runs(listing, rules, repetition_time, confounds, found)
+    if listing.holds_maps:
+        runs = check_maps(listing, rules, found)
+    else:
+        runs = check_runs(listing, rules, repetition_time, confounds, found)
     if not within_subject:
         with found.collect():
             check_common_space(runs)
@@ -104,7 +114,8 @@ def _discover(root: Path, selection: Selection, sources: Sequence[Source], probl
         if listing := source(root, selection, problems):
             return listing if listing.n_runs is not None else _selected(listing, selection)
     raise InputError(
-        f"{root}: not a BIDS, fMRIPrep or HCP folder (no sub-*/func or */MNINonLinear inside). Point to the folder "
+        f"{root}: not a BIDS, fMRIPrep, XCP-D or HCP folder (no sub-*/func or */MNINonLinear inside). Point to the "
+        f"folder "
         "that holds the subjects, or list the runs in a table given as `data_list`."
     )
 

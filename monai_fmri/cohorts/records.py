@@ -48,6 +48,10 @@ class Entry:
     split: str | None = None
     # Of the runs that share its timing files: which it is, and how many there are. AFNI gives each run a row.
     timing_row: tuple[int, int] = (0, 1)
+    # The raw scan's frames, where the image may have lost its first ones.
+    acquired_frames: int | None = None
+    # For a ready-made map: its row of the list. `name` is then that of the run that it comes from.
+    map_row: Json | None = None
 
 
 class LeftOut(Counter[tuple[str, str, str]]):
@@ -83,6 +87,7 @@ class Listing:
     values_seen: set[str] = field(default_factory=set)
     # Why no run might have events, and what to do about it.
     events_hint: str = ""
+    holds_maps: bool = False
 
     def leave_out(self, subject: str, reason: str, n_files: int) -> None:
         """A run that gets no entry, with its images."""
@@ -103,14 +108,34 @@ class Found:
 
 
 @dataclass(frozen=True)
+class Map:
+    """One `frame` of a file."""
+
+    entry: Entry
+    header: Header
+    frame: int
+
+
+@dataclass(frozen=True)
 class Run:
-    """A checked run."""
+    """A checked run. Or else ready-made `maps` of one subject and run: then each is a frame, and an event there."""
 
     entry: Entry
     header: Header
     repetition_time: float
     events: tuple[Event, ...]
     confounds: Confounds | None = None
+    maps: tuple[Map, ...] = ()
+
+    @property
+    def headers(self) -> list[Header]:
+        return [one.header for one in self.maps] or [self.header]
+
+    @property
+    def steady(self) -> np.ndarray:
+        """The frames that have values and are in the steady state."""
+        present = ~np.isin(np.arange(self.n_frames), self.header.absent)
+        return present if self.confounds is None else present & self.confounds.steady
 
     @property
     def confound_names(self) -> frozenset[str]:
@@ -159,6 +184,10 @@ class Cohort:
     @property
     def simulated(self) -> bool:
         return any(run.header.simulated for run in self.runs)
+
+    @property
+    def holds_maps(self) -> bool:
+        return any(run.maps for run in self.runs)
 
     def with_runs(self, runs: list[Run]) -> "Cohort":
         """A cohort of just these, for which nothing else was found."""

@@ -45,7 +45,11 @@ class Selection:
     phase_encodings: list[str] = field(default_factory=list)
     within_subject: bool = False
     preferred_space: str | None = None
+    preferred_kind: str | None = None
     needs_events: bool = True
+    label_column: str = "trial_type"
+    # Whether a list's rows are ready-made maps; None leaves that to its columns.
+    maps: bool | None = None
     confounds: object = "auto"
     exclude: list[str] = field(default_factory=list)
     _matched: set[str] = field(default_factory=set)

@@ -28,7 +28,9 @@ def cut_trials(
 
     Where only trial onsets are recorded, the probe's frames start `probe_delay` seconds after the onset.
     """
-    _check_one_session(cohort)
+    if cohort.holds_maps:
+        raise InputError(f"{cohort.root}: lists ready-made maps, but trials need runs with events.")
+    check_one_session(cohort)
     present = {event.label for run in cohort.runs for event in run.events if event.wanted}
     types = [name for name in trial_types if name in present or keep_absent_types]
     if not types:
@@ -52,7 +54,7 @@ def cut_trials(
     return Samples(cohort, items, types, timing, len(cue_offsets) + len(probe_offsets), left_out)
 
 
-def _check_one_session(cohort: Cohort) -> None:
+def check_one_session(cohort: Cohort) -> None:
     sessions = defaultdict(set)
     for run in cohort.runs:
         sessions[run.subject].add(run.entry.session or "")

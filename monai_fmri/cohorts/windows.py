@@ -34,6 +34,8 @@ def cut_windows(
     loop and cut it to that many. The arguments after it come from a trained model: whether it saw joined `blocks`
     (None if unknown), the median duration of a row of its tables, and the duration that nine in ten cases reached.
     """
+    if cohort.holds_maps:
+        return _one_frame_each(cohort, classes, is_cut=bool(whole_events or delay or window not in (None, 1)))
     blocks = merge_gap is not None and come_in_blocks(cohort.runs, merge_gap, expected=blocks is not False)
     cases = [merged_blocks(run.events, merge_gap if blocks else None) for run in cohort.runs]
     rows = [event for run in cohort.runs for event in run.events if event.wanted]
@@ -42,10 +44,12 @@ def cut_windows(
     if short_duration is None:
         durations = [case.duration for own in cases for case in own]
         short_duration = float(np.quantile(durations or [0], 0.1, method="lower"))
-    if window is None:
-        window = max(short_duration + HAEMODYNAMIC_TAIL, SHORTEST_RESPONSE - max(delay, 0))
     # The longest repetition time, so that no window repeats a frame.
     frame_interval = frame_interval or max(run.repetition_time for run in cohort.runs)
+    if window is None:
+        least = max(short_duration, SHORTEST_RESPONSE - max(delay, 0))
+        window = max(short_duration + HAEMODYNAMIC_TAIL, least)
+        window = window if whole_events else _shortened(window, least, frame_interval, _room(cohort, cases, delay))
     names = classes or sorted({event.label for event in rows if event.label is not None})
     n_frames = whole_events or max(1, int(window / frame_interval + 0.5))
     label_of = {name: index for index, name in enumerate(names)}
@@ -73,6 +77,37 @@ def cut_windows(
             f"Stimuli of one class follow each other far more often than by chance, so {len(rows)} events were joined "
             f"into {sum(map(len, cases))} blocks."
         )
+    if classes is None:
+        _check_classes(samples)
+    return samples
+
+
+def _room(cohort: Cohort, cases: list[list[Event]], delay: float) -> np.ndarray:
+    """For each case, the seconds from its window's start to its run's end, with the frame that it may move by."""
+    ends = [run.entry.start_time + (run.n_frames + 1) * run.repetition_time for run in cohort.runs]
+    return np.array([end - case.onset - delay for end, own in zip(ends, cases, strict=True) for case in own])
+
+
+def _shortened(window: float, least: float, interval: float, room: np.ndarray) -> float:
+    """The window that keeps the most frames in all, down to `least` seconds: a shorter tail may save whole cases."""
+    counts = np.arange(max(1, int(window / interval + 0.5)), max(1, int(least / interval + 0.5)) - 1, -1)
+    kept = [count * np.sum(room / interval + 0.5 >= count + 1e-3) for count in counts]
+    return float(counts[best] * interval) if (best := int(np.argmax(kept))) else window
+
+
+def _one_frame_each(cohort: Cohort, classes: list[str] | None, is_cut: bool) -> Samples[WindowTiming]:
+    if is_cut:
+        raise InputError(
+            f"{cohort.root}: these are ready-made maps, to which `window`, `delay` and paper.json do not apply."
+        )
+    names = classes or sorted({event.label for run in cohort.runs for event in run.events if event.label is not None})
+    label_of: dict[str | None, int] = {name: index for index, name in enumerate(names)}
+    items = [
+        Sample(index, run.subject, event, np.array([frame]), label_of.get(event.label, -1))
+        for index, run in enumerate(cohort.runs)
+        for frame, event in enumerate(run.events)
+    ]
+    samples = Samples(cohort, items, names, WindowTiming(1.0, 0.0, None, None, 1.0, False, 0.0, 0.0), 1)
     if classes is None:
         _check_classes(samples)
     return samples

@@ -21,15 +21,15 @@ from filelock import FileLock
 from isal import isal_zlib
 
 from monai_fmri.cohorts.records import Run
+from monai_fmri.data.reading import map_values, read_series
 from monai_fmri.data.signatures import noise_marks, signature_of
 from monai_fmri.data.strategy import Strategy
 from monai_fmri.errors import InputError
 from monai_fmri.files import UNFINISHED, atomic_writer, naming
 from monai_fmri.images.cleaning import standardize
-from monai_fmri.images.grids import Grid, only_reorients, reorient, resample
-from monai_fmri.images.masks import read_mask_on
-from monai_fmri.images.voxels import as_volumes, read_chunks
-from monai_fmri.spaces.volume import unpack_mask
+from monai_fmri.images.geometry import Geometry
+from monai_fmri.images.stored_arrays import digest_of
+from monai_fmri.spaces.base import unpack_mask
 
 FORMAT_VERSION = 2
 BRAIN_SHARE = 0.15
@@ -69,16 +69,17 @@ class PreparedRun:
     def read(self, *names: str) -> list[np.ndarray]:
         """Some of `mask` and `brain` (as bits), `mean`, `deviation`, `censored`, and what identifies the scan.
 
-        `checksum` covers every value read, `fingerprint` matches an exact copy, and `signature` an altered one.
+        `checksum` covers every value read, `fingerprint` matches an exact copy (of each map), and `signature`
+        an altered one.
         """
         with _PARSING, np.load(self.path.with_suffix(".npz")) as stored:
             return [stored[name] for name in names]
 
-    def mask(self, grid: Grid) -> np.ndarray:
+    def mask(self, grid: Geometry) -> np.ndarray:
         """The voxels that are stored."""
         return unpack_mask(self.read("mask")[0], grid)
 
-    def brain(self, grid: Grid) -> np.ndarray:
+    def brain(self, grid: Geometry) -> np.ndarray:
         return unpack_mask(self.read("brain")[0], grid)
 
     def series(self) -> np.ndarray:
@@ -91,23 +92,22 @@ class PreparedRun:
             return False
 
 
-def cache_entry(run: Run, grid: Grid, strategy: Strategy, folder: Path) -> PreparedRun:
-    images = [*run.header.files, *(path.with_suffix(".img") for path in run.header.files if path.suffix == ".hdr")]
+def cache_entry(run: Run, grid: Geometry, strategy: Strategy, folder: Path) -> PreparedRun:
+    files = list(dict.fromkeys(path for header in run.headers for path in header.files))
+    images = [*files, *(path.with_suffix(".img") for path in files if path.suffix == ".hdr")]
     # nilearn's strategies also read the sidecar of the confounds.
-    others = (
-        run.entry.confounds,
-        run.entry.confounds and run.entry.confounds.with_suffix(".json"),
-        run.entry.brain_mask,
-    )
-    sources = [path for path in (*images, *others) if path and path.exists()]
+    confounds = (run.entry.confounds, run.entry.confounds and run.entry.confounds.with_suffix(".json"))
+    masks = (run.entry.brain_mask, *(one.entry.brain_mask for one in run.maps))
+    sources = [path for path in (*images, *confounds, *masks) if path and path.exists()]
     # The change time also moves when a copy keeps a file's size and modification time.
     stamps = [(str(path.resolve()), (s := path.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for path in sources]
     key = [FORMAT_VERSION, stamps, grid.key, run.repetition_time, strategy.scale == "none", strategy.confounds]
+    key += [run.header.absent, [(files.index(one.header.files[0]), one.frame) for one in run.maps]]
     name = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]
     return PreparedRun(folder / "runs" / name[:2] / f"{name}.f16", run.n_frames)
 
 
-def fill(entry: PreparedRun, run: Run, grid: Grid, strategy: Strategy) -> None:
+def fill(entry: PreparedRun, run: Run, grid: Geometry, strategy: Strategy) -> None:
     if entry.is_whole():
         return
     entry.path.parent.mkdir(parents=True, exist_ok=True)
@@ -116,72 +116,68 @@ def fill(entry: PreparedRun, run: Run, grid: Grid, strategy: Strategy) -> None:
             return
         for abandoned in entry.path.parent.glob(f".{entry.path.stem}.*{UNFINISHED}"):
             abandoned.unlink()
-        regressors, steady = strategy.regressors(run)
-        series, mask = _read_series(run, grid)
-        first_values = series[:: max(1, len(series) // 4)].copy()
-        checksum, marks = isal_zlib.crc32(series.ravel().data), noise_marks(series, mask)
-        mean, deviation = standardize(series, regressors, steady)
-        kept = in_brain = deviation > 0
-        if run.entry.brain_mask is None and kept.any():
-            # A voxel at the edge may be brain in most runs and just too dim in this one, which still has its values.
-            in_brain, kept = (kept & _brighter(mean, deviation, share) for share in (BRAIN_SHARE, BRAIN_SHARE / 2))
-        if not in_brain.any():
-            raise InputError(
-                f"{run.entry.image[0]}: no voxel in the analysed grid is finite and varies over time. Check the image, "
-                "and that it is in the same space as the others."
-            )
-        brain = mask.copy()
-        brain[mask] = in_brain
-        mask[mask] = kept
+        series, kept, facts = _of_maps(run, grid) if run.maps else _cleaned(run, grid, strategy)
         with atomic_writer(entry.path) as stream:
             for block in torch.from_numpy(series).split(32):
                 frames = block.half().numpy()
                 stream.writelines([frames] if kept.all() else (frame[kept] for frame in frames))
-        fingerprint = hashlib.sha256(first_values.compress(in_brain, axis=1).tobytes()).hexdigest()[:16]
         with atomic_writer(entry.path.with_suffix(".npz")) as stream:
-            statistics = {"mean": mean[kept], "deviation": deviation[kept], "censored": ~steady}
-            facts = statistics | {
-                "checksum": np.array(checksum),
-                "fingerprint": np.array(fingerprint),
-                "signature": np.array(signature_of(marks[in_brain], brain)),
-            }
-            np.savez(stream, mask=np.packbits(mask), brain=np.packbits(brain), allow_pickle=False, **facts)
+            np.savez(stream, allow_pickle=False, **{name: np.array(value) for name, value in facts.items()})
 
 
-def _read_series(run: Run, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
-    """`(frames, voxels)` on `grid`, and the flat mask of those voxels: the ones that are finite and ever not zero."""
-    source = run.header.grid
-    is_same = only_reorients(source, grid)
-    position = np.arange(grid.size)
-    if is_same:
-        position = reorient(as_volumes(position[None], source)[0], source, grid).ravel()
-    allowed = read_mask_on(run.entry.brain_mask, grid).ravel() if run.entry.brain_mask else np.ones(grid.size, bool)
-    # Flags are kept in the order of the chunks, and the columns to take are found again only when they change.
-    usable, found = np.zeros((2, grid.size), bool)
-    usable[position] = allowed
-    parts, places, columns = [], np.empty(0, int), np.empty(0, int)
-    for chunk in read_chunks(run.header):
-        if not is_same:
-            volumes = np.nan_to_num(as_volumes(chunk, source), posinf=0, neginf=0)
-            chunk = np.stack([resample(volume, source, grid).ravel() for volume in volumes])
-        low, high = chunk.min(axis=0), chunk.max(axis=0)
-        usable &= np.isfinite(low) & np.isfinite(high)
-        before, found = found, usable & (found | (low != 0) | (high != 0))
-        if not np.array_equal(before, found):
-            places = np.flatnonzero(found[position])
-            columns = position[places]
-        parts.append((places, chunk.take(columns, axis=1)))
-    mask = found[position]
-    series, start = np.zeros((run.n_frames, len(places)), np.float32), 0
-    while parts:
-        own, values = parts.pop(0)
-        rows = series[start : start + len(values)]
-        if own is places:
-            rows[:] = values
-        else:
-            rows[:, np.searchsorted(places, own[mask[own]])] = values[:, mask[own]]
-        start += len(values)
-    return series, mask
+def _cleaned(run: Run, grid: Geometry, strategy: Strategy) -> tuple[np.ndarray, np.ndarray, dict[str, object]]:
+    """The series, which of its columns to store, and what `PreparedRun.read` gives."""
+    regressors, steady = strategy.regressors(run)
+    series, mask = read_series(run, grid)
+    first_values = series[:: max(1, len(series) // 4)].copy()
+    checksum, marks = isal_zlib.crc32(series.ravel().data), noise_marks(series, mask, grid.kind == "parcels")
+    mean, deviation = standardize(series, regressors, steady)
+    kept = in_brain = deviation > 0
+    if grid.kind == "volume" and run.entry.brain_mask is None and kept.any():
+        # A voxel at the edge may be brain in most runs and just too dim in this one, which still has its values.
+        in_brain, kept = (kept & _brighter(mean, deviation, share) for share in (BRAIN_SHARE, BRAIN_SHARE / 2))
+    if not in_brain.any():
+        raise InputError(
+            f"{run.entry.image[0]}: no {'parcel' if grid.kind == 'parcels' else 'voxel'} in the analysed grid is "
+            f"finite "
+            "and varies over time. Check the image, and that it is in the same space as the others."
+        )
+    brain = mask.copy()
+    brain[mask] = in_brain
+    mask[mask] = kept
+    facts = {"mask": np.packbits(mask), "brain": np.packbits(brain), "mean": mean[kept], "deviation": deviation[kept]}
+    fingerprint = digest_of(first_values.compress(in_brain, axis=1))
+    signature = signature_of(marks[:, in_brain].ravel(), np.tile(brain, len(marks)))
+    return (
+        series,
+        kept,
+        facts | {"censored": ~steady, "checksum": checksum, "fingerprint": fingerprint, "signature": signature},
+    )
+
+
+def _of_maps(run: Run, grid: Geometry) -> tuple[np.ndarray, np.ndarray, dict[str, object]]:
+    """As `_cleaned`. A point that one map lacks is dropped from all of the run's, so a gap cannot tell their class."""
+    mask, parts = np.ones(grid.size, bool), []
+    for one in run.maps:
+        values = map_values(one, grid)
+        mask &= (present := np.isfinite(values))
+        parts.append((np.packbits(present), values[present]))
+    if not mask.any():
+        raise InputError(f"{run.entry.image[0]}: the maps of {run.name} have no analysed point in common.")
+    maps = np.stack([values[mask[unpack_mask(bits, grid).ravel()]] for bits, values in parts])
+    # Half precision has a narrow range. Scaling by a power of two brings values into it, and rounds none.
+    scale = np.float32(2.0 ** np.ceil(np.log2(max(np.abs(maps).max(), 1e-30)) - 12))
+    facts: dict[str, object] = {
+        "mask": np.packbits(mask),
+        "brain": np.packbits(mask),
+        "mean": np.zeros(maps.shape[1], np.float32),
+        "deviation": np.full(maps.shape[1], scale),
+        "censored": np.zeros(len(maps), bool),
+        "checksum": isal_zlib.crc32(maps.ravel().data),
+        "fingerprint": " ".join(digest_of(values) for _, values in parts),
+        "signature": "",
+    }
+    return maps / scale, np.ones(maps.shape[1], bool), facts
 
 
 def _brighter(mean: np.ndarray, deviation: np.ndarray, share: float) -> np.ndarray:

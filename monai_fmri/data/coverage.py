@@ -11,15 +11,15 @@ import numpy as np
 from monai_fmri.cohorts.records import Run
 from monai_fmri.data.cache import PreparedRun
 from monai_fmri.data.store import Store
-from monai_fmri.images.grids import Grid
+from monai_fmri.images.geometry import Geometry
 
 SHARE_OF_RUNS = 0.9
 SMALL_LOSS = 0.1
 LARGE_LOSS = 0.5
-CELLS_PER_AXIS = 3
+CELLS = 27
 
 
-def count_gaps(runs: Sequence[Run], entries: Sequence[PreparedRun], grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+def count_gaps(runs: Sequence[Run], entries: Sequence[PreparedRun], grid: Geometry) -> tuple[np.ndarray, np.ndarray]:
     """For each voxel, how many runs have it in their brain, and how many subjects (or runs of the only one) lack it."""
     several = len({run.subject for run in runs}) > 1
     units: dict[str, list[PreparedRun]] = {}
@@ -47,11 +47,10 @@ def analysed_voxels(by_run: np.ndarray, by_unit: np.ndarray, n_runs: int, region
 
 
 def missing_by_cell(store: Store) -> np.ndarray:
-    """`(runs, 1 + cells)`: the share of the analysed voxels that each run lacks, in all and in each part of the box."""
-    positions = np.argwhere(store.layout.box_mask) * CELLS_PER_AXIS // np.array(store.layout.shape)
-    cells = np.ravel_multi_index(tuple(positions.T), (CELLS_PER_AXIS,) * 3)
-    shares = np.zeros((len(store.runs), CELLS_PER_AXIS**3))
+    """`(runs, 1 + cells)`: the share of the analysed voxels that each run lacks, in all and in each patch."""
+    shares = np.zeros((len(store.runs), CELLS))
     for run, scan in enumerate(store.scans):
         if scan.lacks_voxels:
+            cells = store.layout.patches(CELLS)
             shares[run] = np.bincount(cells, ~store.columns(run).present, shares.shape[1]) / len(cells)
     return np.column_stack([shares.sum(axis=1), shares])

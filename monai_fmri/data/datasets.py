@@ -14,7 +14,7 @@ from monai_fmri import process_group
 from monai_fmri.cohorts.samples import Sample, positions_by
 from monai_fmri.data.dense import as_volumes, in_network_shape, needs_volumes
 from monai_fmri.data.store import FrameSource, Store
-from monai_fmri.spaces.volume import Volume
+from monai_fmri.spaces.base import Space
 from monai_fmri.transforms.base import Item, plain
 
 Batch = dict[str, torch.Tensor]
@@ -50,7 +50,7 @@ class SampleDataset(Dataset):
         return dataset
 
     @property
-    def packed_in(self) -> Volume | None:
+    def packed_in(self) -> Space | None:
         """The space that unpacks the images, if they are packed."""
         if isinstance(self.source, Store) and not needs_volumes(self.transform, self.dense):
             return self.source.layout

@@ -9,7 +9,9 @@ from monai.data import MetaTensor
 from monai.transforms import Compose, ResizeWithPadOrCrop, Spacing
 
 from monai_fmri import transforms
-from monai_fmri.spaces.volume import Volume
+from monai_fmri.images.grids import Grid
+from monai_fmri.spaces.base import Space
+from monai_fmri.transforms.base import on_points
 
 # None of these looks at where a voxel lies.
 POSITION_FREE = (
@@ -45,13 +47,14 @@ def needs_volumes(transform: Callable | None, dense: bool | str) -> bool:
     return any(acts) or (None in acts if dense == "auto" else bool(dense))
 
 
-def as_volumes(packed: torch.Tensor, layout: Volume) -> MetaTensor:
-    return MetaTensor(layout.unpack(packed), torch.from_numpy(layout.grid.cropped(layout.box).affine))
+def as_volumes(packed: torch.Tensor, layout: Space) -> MetaTensor:
+    grid = layout.grid
+    return on_points(layout.unpack(packed), grid.cropped(layout.box) if isinstance(grid, Grid) else grid)
 
 
-def in_network_shape(image: torch.Tensor, layout: Volume) -> torch.Tensor:
+def in_network_shape(image: torch.Tensor, layout: Space) -> torch.Tensor:
     """After a crop, a turn or a change of resolution: the layout's voxel size again, centred in its box."""
-    if list(image.shape[1:]) != layout.shape:
+    if list(image.shape[1:]) != layout.shape and isinstance(layout.grid, Grid):
         if isinstance(image, MetaTensor) and not np.allclose(sorted(image.pixdim), sorted(layout.grid.voxel_size)):
             image = Spacing(layout.grid.voxel_size.tolist(), scale_extent=True)(image)
         image = ResizeWithPadOrCrop(layout.shape)(image)

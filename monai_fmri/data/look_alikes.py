@@ -41,7 +41,12 @@ def alike_ids(subjects: list[str]) -> list[tuple[str, str]]:
 def _by_anatomy(cohort: Cohort, store: Store) -> list[tuple[str, str]]:
     """Mutual nearest neighbours that stand apart. A site or a diagnosis makes many subjects alike, not two or three."""
     subjects = cohort.subjects
-    if len(subjects) < FEWEST_SUBJECTS or (anatomy := _anatomy(cohort, store)).shape[1] < FEWEST_VOXELS:
+    has_anatomy = store.layout.grid.kind != "parcels" and not cohort.holds_maps
+    if (
+        not has_anatomy
+        or len(subjects) < FEWEST_SUBJECTS
+        or (anatomy := _anatomy(cohort, store)).shape[1] < FEWEST_VOXELS
+    ):
         return []
     most_others, near = min(max(len(subjects) // 5, 2), MOST_IDS) - 1, []
     for start in range(0, len(subjects), ROWS_AT_ONCE):

@@ -53,13 +53,18 @@ def overview(cohort: Cohort, confounds: Texts, problems: Problems) -> tuple[list
         "Confounds": ", ".join(as_texts(strategy.confounds)) or "none",
         "Motion": _motion(cohort),
     }
+    if cohort.holds_maps:
+        facts = {name: facts[name] for name in ("Subjects", "Sessions", "Grids")} | {
+            "Maps by class": facts["Events by class"]
+        }
     samples = None
     try:
         samples = cut_windows(cohort, confounds=confounds)
-        facts["Default windows"] = (
-            f"{len(samples.items)} of {samples.timing.window:g} s ({samples.n_frames} frames); "
-            f"{samples.overlap:.0%} shared with other events"
-        )
+        if not cohort.holds_maps:
+            facts["Default windows"] = (
+                f"{len(samples.items)} of {samples.timing.window:g} s ({samples.n_frames} frames); "
+                f"{samples.overlap:.0%} shared with other events"
+            )
         notes += samples.notes
     except InputError as error:
         facts["Default windows"] = f"none; {error}"

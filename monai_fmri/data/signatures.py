@@ -12,6 +12,8 @@ SAME_SCAN = 0.7
 WORTH_COMPARING = 0.45
 FEWEST_VALUES = 64
 ROWS_AT_ONCE = 1024
+PARCEL_LAGS = [(first, last) for last in range(6, 37, 3) for first in range(3, last, 3)]
+FEWEST_LAGS = 20
 
 
 def _scrambled(mask: np.ndarray) -> np.ndarray:
@@ -25,15 +27,18 @@ def _fast_noise(series: np.ndarray) -> np.ndarray:
     return (noise / np.maximum(noise.std(axis=0), 1e-30)).clip(-1.5, 1.5)
 
 
-def noise_marks(series: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """For a sample of the voxels of `series`, `(frames, voxels of the flat mask)`, a number that marks this recording.
+def noise_marks(series: np.ndarray, mask: np.ndarray, are_parcels: bool = False) -> np.ndarray:
+    """For a sample of the voxels of `series`, `(frames, voxels of the flat mask)`, rows of numbers that mark the scan.
 
-    It is the mean product of three noise values, which is zero but for chance. Other voxels get zero.
+    Each is the mean product of three noise values, which is zero but for chance. Other voxels get zero. Parcels are
+    few and share their noise, so they get a row for each of many lags.
     """
-    marks, taken = np.zeros(series.shape[1]), _scrambled(mask) < SAMPLED_VOXELS / mask.size * 2**32
-    if len(series) > 10:
+    lags = [lag for lag in PARCEL_LAGS if 3 * lag[1] < len(series)] if are_parcels else [(3, 7)]
+    marks, taken = np.zeros((len(lags), series.shape[1])), _scrambled(mask) < SAMPLED_VOXELS / mask.size * 2**32
+    if len(series) > 10 and (not are_parcels or len(lags) >= FEWEST_LAGS):
         noise = _fast_noise(series[:, taken])
-        marks[taken] = (noise[:-7] * noise[3:-4] * noise[7:]).mean(axis=0)
+        for row, (first, last) in zip(marks, lags, strict=True):
+            row[taken] = (noise[:-last] * noise[first : first - last] * noise[last:]).mean(axis=0)
     return marks
 
 

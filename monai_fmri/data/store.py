@@ -11,7 +11,7 @@ from torch.nn import functional
 from monai_fmri.data.cache import PreparedRun
 from monai_fmri.data.strategy import Strategy
 from monai_fmri.images.cleaning import percent_gain
-from monai_fmri.spaces.volume import Volume
+from monai_fmri.spaces.base import Space
 
 REMEMBERED_BYTES = 2**27
 FRAMES_AT_ONCE = 16
@@ -47,7 +47,7 @@ class Scan:
     """What identifies a run's content (see `PreparedRun.read`), its censored frames, and whether it lacks voxels."""
 
     checksum: int
-    fingerprint: str
+    fingerprints: list[str]
     signature: str
     censored: np.ndarray
     lacks_voxels: bool
@@ -58,7 +58,7 @@ class Store:
     """A cohort's prepared runs, in the order of its runs. What a run lacks reads as zero: see `features.missing`."""
 
     runs: list[PreparedRun]
-    layout: Volume
+    layout: Space
     strategy: Strategy
     scans: list[Scan]
     notes: list[str] = field(default_factory=list)
@@ -71,7 +71,7 @@ class Store:
     @property
     def identity(self) -> list[object]:
         """Changes when the scans, the mask or the cleaning do."""
-        return [[scan.checksum for scan in self.scans], self.layout.to_dict(), vars(self.strategy)]
+        return [[scan.checksum for scan in self.scans], self.layout.identity, vars(self.strategy)]
 
     @property
     def lacks_voxels(self) -> bool:
@@ -97,7 +97,7 @@ class Store:
         columns = Columns(self.layout.mask[own], own[self.layout.mask], None, None)
         if self.strategy.scale != "zscore":
             mean, deviation = self._statistics(run, columns)
-            is_raw = self.strategy.scale == "none"
+            is_raw = self.strategy.scale != "percent"
             gain = torch.from_numpy(deviation if is_raw else percent_gain(mean, deviation))
             columns = Columns(columns.kept, columns.present, gain, torch.from_numpy(mean) if is_raw else None)
         self._columns[run] = columns

@@ -10,6 +10,7 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 import torch
 
+from monai_fmri.cohorts.splits import deal, strata_of
 from monai_fmri.features.base import Features
 
 Inputs = TypeVar("Inputs", bound=Features | np.ndarray)
@@ -47,6 +48,12 @@ class Fit:
 
     def seed(self, purpose: str = "") -> int:
         return zlib.crc32(f"{self.base_seed}/{self.name}/{purpose}".encode())
+
+    def inner_folds(self, y: np.ndarray, count: int) -> np.ndarray:
+        """Each case's fold, with groups kept whole. Every part of a blend gets the same."""
+        dealt = deal(strata_of(self.groups, y), count, np.random.default_rng(self.seed("voxel")))
+        fold_of = {name: fold for fold, names in enumerate(dealt) for name in names}
+        return np.array([fold_of[name] for name in self.groups.tolist()])
 
     @property
     def scratch(self) -> Path:

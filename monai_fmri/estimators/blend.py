@@ -1,34 +1,38 @@
-"""A linear model and a network together, as both bundles ship them."""
+"""Linear models and a network together, as the bundles ship them."""
 
 from dataclasses import dataclass
-from typing import Self
+from functools import partial
+from typing import Self, cast
 
 import numpy as np
 import torch
+from scipy import special
 
 from monai_fmri import process_group
 from monai_fmri.errors import InputError
 from monai_fmri.estimators.base import HEADLINE, Estimator, Fit, Record
 from monai_fmri.estimators.calibration import beats_guessing, blend_weight
+from monai_fmri.estimators.connectivity_ridge import ConnectivityRidge
 from monai_fmri.estimators.discriminant import Discriminant
 from monai_fmri.estimators.kernel_ridge import KernelRidge
 from monai_fmri.estimators.network_classifier import NetworkClassifier
 from monai_fmri.estimators.trial_ensemble import TrialEnsemble
 from monai_fmri.features.base import Features
 from monai_fmri.networks.band import BAnD
+from monai_fmri.networks.band import Blend as Mixer
 from monai_fmri.networks.trials import Prognosis
 from monai_fmri.tensor_files import weights_of
 
-STORED_IN_THE_NETWORK = (Discriminant, KernelRidge, NetworkClassifier, TrialEnsemble)
+STORED_IN_THE_NETWORK = (Discriminant, ConnectivityRidge, KernelRidge, NetworkClassifier, TrialEnsemble)
 
 
 @dataclass
 class Blend(Estimator):
     """`(1 - share) log p_linear + share log p_nonlinear`, with the share chosen on the validation cases.
 
-    `network` holds the weights of both parts and is what a model file stores. Unless its `paths` is `both`, the part
-    that it names predicts alone. The nonlinear part gets a share only for a gain that is clear at this `level`; but if
-    the linear one `must_beat_guessing` and does not, any gain will do.
+    A `connectivity` part is first blended into the linear one in the same way, by their inner cross-validation.
+    `network` holds the weights of all parts and is what a model file stores. A later part gets a share only for a gain
+    that is clear at this `level`; but if the earlier `must_beat_guessing` and does not, any gain will do.
     """
 
     network: BAnD | Prognosis
@@ -36,6 +40,7 @@ class Blend(Estimator):
     nonlinear: Estimator | None
     level: float = 0.95
     must_beat_guessing: bool = False
+    connectivity: Estimator | None = None
 
     def __post_init__(self) -> None:
         if not all(isinstance(part, STORED_IN_THE_NETWORK) for part in self.parts):
@@ -44,45 +49,73 @@ class Blend(Estimator):
 
     @property
     def parts(self) -> list[Estimator]:
-        return [part for part in (self.linear, self.nonlinear) if part is not None]
+        return [part for part in (self.linear, self.connectivity, self.nonlinear) if part is not None]
+
+    @property
+    def _closed_forms(self) -> dict[str, Estimator]:
+        """By the prefix of their weights in the network."""
+        each = {self.network.linear_prefix: self.linear, "connectivity.": self.connectivity}
+        return {prefix: part for prefix, part in each.items() if part is not None}
 
     def fit(self, X: Features, y: np.ndarray, fit: Fit | None = None) -> Self:
         fit = fit or Fit.plain(X, y)
         if self.nonlinear:
             self.nonlinear.fit(X, y, fit)
-        if linear := self.linear:  # One process is enough for a closed form.
-            state, linear.record = process_group.by_lead(lambda: (linear.fit(X, y, fit).state_dict(), linear.record))
-            self.network.load_state_dict({self.network.linear_prefix + key: state[key] for key in state}, strict=False)
-            self._load_linear()
-        self.record = Record(held_out=linear.record.held_out, held_out_of=linear.name) if linear else Record()
+        for prefix, part in self._closed_forms.items():  # One process is enough for these.
+            state, part.record = process_group.by_lead(partial(_fitted_state, part, X, y, fit))
+            self.network.load_state_dict({prefix + key: state[key] for key in state}, strict=False)
+        self._load_linear()
+
+        first = self.parts[0]
+        self.record = Record({}, self.parts[-1].record.histories, first.record.held_out, first.name)
         for part in self.parts:
             self.record.choices |= part.record.choices
-        if self.nonlinear:
-            self.record.histories = self.nonlinear.record.histories
-        if self.nonlinear and self.network.paths == "both" and fit.is_validation.any():
-            share = self._share(self.nonlinear.predict(X[fit.is_validation]), y, fit.is_validation)
-            self.network.blend.weight.fill_(share)
-            self.record.choices[f"{self.nonlinear.name.replace('_', ' ').capitalize()}'s share"] = share
+        if self._is_blended:
+            self._choose_shares(X, torch.from_numpy(y), fit.is_validation)
         return self
 
-    def _share(self, nonlinear: np.ndarray, y: np.ndarray, is_validation: np.ndarray) -> float:
-        linear, labels = torch.as_tensor(self.record.held_out).float(), torch.from_numpy(y)
-        level = None if self.must_beat_guessing and not beats_guessing(linear, labels) else self.level
-        return blend_weight(linear[is_validation], torch.from_numpy(nonlinear), labels[is_validation], level)
+    @property
+    def _is_blended(self) -> bool:
+        return self.network.paths in ("both", "linear") and len(self.parts) > 1
+
+    def _mixer(self, part: Estimator) -> Mixer:
+        return cast(Mixer, self.network.get_submodule("connectivity.blend" if part is self.connectivity else "blend"))
+
+    def _choose_shares(self, X: Features, labels: torch.Tensor, is_validation: np.ndarray) -> None:
+        so_far = torch.as_tensor(self.record.held_out).float()
+        for part in self.parts[1:] if is_validation.any() else list(self._closed_forms.values())[1:]:
+            rows = is_validation if part is self.nonlinear else np.ones(len(labels), bool)
+            own = torch.as_tensor(part.predict(X[rows]) if part is self.nonlinear else part.record.held_out).float()
+            level = None if self.must_beat_guessing and not beats_guessing(so_far, labels) else self.level
+            self._mixer(part).weight.fill_(share := blend_weight(so_far[rows], own, labels[rows], level))
+            self.record.choices[f"{part.name.replace('_', ' ').capitalize()}'s share"] = share
+            so_far = self._mixer(part)(so_far[rows], own)
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Of each part in the prediction, by its name."""
+        if not self._is_blended:
+            return {part.name: float(part is self.parts[-1]) for part in self.parts}
+        shares = {self.parts[0].name: 1.0}
+        for part in self.parts[1:]:
+            own = float(self._mixer(part).weight)
+            shares = {name: share * (1 - own) for name, share in shares.items()} | {part.name: own}
+        return shares
 
     def predictions(self, X: Features) -> dict[str, np.ndarray]:
         each = {part.name: part.predict(X) for part in self.parts}
-        if self.network.paths != "both":
+        if not self._is_blended:
             return {HEADLINE: each[self.parts[-1].name], **each}
-        return {HEADLINE: self.network.blend(*(torch.from_numpy(one).float() for one in each.values())).numpy(), **each}
+        mixed = sum(share * special.log_softmax(each[name], axis=1) for name, share in self.shares.items())
+        return {HEADLINE: special.log_softmax(mixed, axis=1), **each}
 
     def predict(self, X: Features) -> np.ndarray:
         return self.predictions(X)[HEADLINE]
 
     def describe(self) -> str:
-        if self.network.paths != "both":
+        if not self._is_blended:
             return self.parts[-1].describe()
-        return f"a blend of {', and '.join(part.describe() for part in self.parts)}"
+        return f"a blend of {'; and '.join(part.describe() for part in self.parts)}"
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         return weights_of(self.network)
@@ -92,8 +125,11 @@ class Blend(Estimator):
         self._load_linear()
 
     def _load_linear(self) -> None:
-        prefix, state = self.network.linear_prefix, self.network.state_dict()
-        if self.linear:
-            self.linear.load_state_dict(
-                {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
-            )
+        state = self.network.state_dict()
+        for prefix, part in self._closed_forms.items():
+            own = {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
+            part.load_state_dict({key: value for key, value in own.items() if "." not in key})
+
+
+def _fitted_state(part: Estimator, X: Features, y: np.ndarray, fit: Fit) -> tuple[dict[str, torch.Tensor], Record]:
+    return part.fit(X, y, fit).state_dict(), part.record

@@ -24,6 +24,19 @@ def fit_scale(scores: torch.Tensor, offset: torch.Tensor, labels: torch.Tensor) 
     return float(np.exp(optimize.minimize_scalar(loss, bounds=(-4, 5), method="bounded").x) / spread)
 
 
+def calibrate(scores: torch.Tensor, labels: torch.Tensor) -> tuple[float, torch.Tensor]:
+    """The scale and the biases that turn a discriminant's held-out `scores`, `(cases, classes)`, into logits.
+
+    A class's midpoint is half of its own mean score. Training scores would overstate it, most of all for a rare class.
+    """
+    is_member = functional.one_hot(labels, scores.shape[1])
+    counts = is_member.sum(dim=0)
+    log_prior = torch.log((counts + 1e-3) / len(labels))
+    midpoint = ((scores * is_member).sum(dim=0) / counts.clamp_min(1) / 2).clamp_min(0)
+    scale = fit_scale(scores - midpoint, log_prior, labels)
+    return scale, log_prior - scale * midpoint
+
+
 def clearly_lower(losses: torch.Tensor, others: torch.Tensor, level: float = 0.95, margin: float = 0.0) -> bool:
     """A one-sided paired t test of whether `losses` are lower by more than `margin`."""
     gains = others - losses - margin

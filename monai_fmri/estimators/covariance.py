@@ -56,6 +56,17 @@ def factor_covariance(residuals: torch.Tensor, rank: int = 128) -> Covariance:
     return Covariance(deviation * specific, factors.div_(specific))
 
 
+def shrunk_covariance(residuals: torch.Tensor) -> Covariance:
+    """`(1 - s) R + s I` for the correlations `R` of `residuals`, `(n, p)`, which it overwrites; `s = p / (p + n)`.
+
+    That counts the identity as `p` more observations. Ledoit and Wolf's `s` is best for the covariance itself, but
+    several times too small for its inverse.
+    """
+    deviation, shrinkage = normalise(residuals), residuals.shape[1] / sum(residuals.shape)
+    factors = torch.linalg.qr(residuals, mode="r").R if len(residuals) > residuals.shape[1] else residuals
+    return Covariance(deviation * shrinkage**0.5, factors * (1 / shrinkage - 1) ** 0.5)
+
+
 def normalise(residuals: torch.Tensor) -> torch.Tensor:
     """Scale `residuals` in place so that `residuals.T @ residuals` is their correlation; return their deviation."""
     deviation = (_squares(residuals) / max(len(residuals), 1)).sqrt()

@@ -10,29 +10,32 @@ the noise's factors explain, and the rest is shrunk. The smoothing, the threshol
 chosen by inner cross-validation over the training groups.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 import torch
-from torch.nn import functional
 
 from monai_fmri.cohorts.samples import Sample, labels_of
-from monai_fmri.cohorts.splits import deal, strata_of
 from monai_fmri.data.threads import side_by_side
 from monai_fmri.errors import InputError
 from monai_fmri.estimators.base import Estimator, Fit, Record
-from monai_fmri.estimators.calibration import beats_guessing, clearly_lower, fit_scale, log_losses
+from monai_fmri.estimators.calibration import beats_guessing, calibrate, clearly_lower, log_losses
 from monai_fmri.estimators.class_statistics import ClassStatistics, class_statistics, time_bins
-from monai_fmri.estimators.covariance import factor_covariance
+from monai_fmri.estimators.covariance import Covariance, factor_covariance, shrunk_covariance
 from monai_fmri.estimators.smooth_covariance import smooth_covariance
-from monai_fmri.estimators.spatial_basis import SpatialBasis, basis_for
+from monai_fmri.estimators.spatial_basis import basis_for
 from monai_fmri.features.events import Events
 from monai_fmri.features.linear_inputs import Windows
+from monai_fmri.features.maps import Maps
+from monai_fmri.spaces.base import Smoother
 
 # Bounds on the sample of noise. Smoothed voxels need fewer, because the spatial basis does part of the work.
 NOISE_VALUES, SMOOTHED_NOISE_VALUES = 2**25, 2**21
+# From residuals, and the inner fold of each.
+NoiseModel = Callable[[torch.Tensor, torch.Tensor], Covariance]
 
 
 def shrunk(differences: torch.Tensor, strength: torch.Tensor, threshold: float) -> torch.Tensor:
@@ -47,10 +50,10 @@ def shrunk(differences: torch.Tensor, strength: torch.Tensor, threshold: float) 
 class FoldModel:
     """Class means and covariance from some inner folds. `differences` and `whitened` are `(classes, bins, voxels)`."""
 
-    def __init__(self, statistics: ClassStatistics, folds: list[int], basis: SpatialBasis | None) -> None:
+    def __init__(self, statistics: ClassStatistics, folds: list[int], noise_model: NoiseModel) -> None:
         self.differences, self.grand = statistics.means(folds)
         residuals, fold_of = statistics.residuals(folds, self.differences + self.grand)
-        self.covariance = smooth_covariance(residuals, fold_of, basis) if basis else factor_covariance(residuals)
+        self.covariance = noise_model(residuals, fold_of)
         self.whitened, self.counts = self.covariance.solve(self.differences), statistics.counts[folds].sum(dim=0)
 
     def weights(self, course: torch.Tensor, thresholds: Sequence[float]) -> tuple[torch.Tensor, torch.Tensor]:
@@ -81,6 +84,7 @@ def time_course(statistics: ClassStatistics, models: list[FoldModel]) -> torch.T
 class Candidate:
     """One smoothing and threshold, with its `logits` and `losses` on the inner folds' held-out events."""
 
+    X: Events
     inputs: Windows
     statistics: ClassStatistics
     course: torch.Tensor
@@ -115,61 +119,73 @@ class Discriminant(Estimator[Events]):
     least_gain: float = 0.1
     noise_frames: Sequence[int] = (640, 2048)
     name = "voxel_path"
-    _reads = "windows"
+    _reads = "events' windows"
 
     def fit(self, X: Events, y: np.ndarray, fit: Fit | None = None) -> Self:
         if X.timing.whole_events:
             raise InputError("the voxel path needs windows of one length. With paper.json, keep `paths` at attention.")
         fit = fit or Fit.plain(X, y)
-        best = self._search(X, X.labelled(y), fit)
+        best = min((self._search(variant, X.labelled(y), fit) for variant in X.variants), key=Candidate.mean_loss)
         smoother, every_fold = best.inputs.smoother, list(range(len(best.statistics.counts)))
-        weights, offset = FoldModel(best.statistics, every_fold, basis_for(smoother)).weights(
-            best.course, [best.threshold]
-        )
+        model = FoldModel(best.statistics, every_fold, self._noise_model(X, smoother))
+        weights, offset = model.weights(best.course, [best.threshold])
         self.position_weights = time_bins(best.inputs.n_positions) @ best.course
         # Smoothing is linear, so it is folded into the weights, and new scans need none.
         self.weights_ = X.space.unpack(best.scale * smoother.transposed(weights)).numpy()
         self.bias_ = (best.bias - best.scale * offset).numpy()
         self.frame_weights_ = best.inputs.frame_weights(self.position_weights).numpy()
-        self.fwhm, self._reads = (
-            smoother.fwhm,
-            "GLM estimates, with all events modelled" if X.estimates else self._reads,
-        )
-        choices = {"Smoothing (mm)": smoother.fwhm, "Shrinkage threshold": best.threshold}
+        self.fwhm, self._reads = smoother.fwhm, best.X.linear_input
+        choices = {"Smoothing (mm)": smoother.fwhm} if X.space.smoothing_widths else {}
+        choices["Shrinkage threshold"] = best.threshold
+        if isinstance(best.X, Maps):
+            self.scaled_over_, choices["Maps scaled"] = (
+                np.float32(best.X.is_scaled * X.space.n_voxels),
+                float(best.X.is_scaled),
+            )
         self.record = Record(choices, held_out=best.logits.numpy())
         return self
 
     def predict(self, X: Events) -> np.ndarray:
         weights = X.space.pack(torch.from_numpy(self.weights_))
-        return X.smoothed().scores(X.items, weights, torch.from_numpy(self.frame_weights_)).numpy() + self.bias_
+        return self._inputs(X).scores(X.items, weights, torch.from_numpy(self.frame_weights_)).numpy() + self.bias_
 
     def describe(self) -> str:
         return (
-            f"a linear discriminant on events' {self._reads}, with a regularised covariance, and with "
+            f"a linear discriminant on {self._reads}, with a regularised covariance, and with "
             f"smoothing, shrinkage and calibration chosen by inner {self.inner_folds}-fold cross-validation"
         )
 
     def patterns(self, X: Events, y: np.ndarray) -> torch.Tensor:
         """Each class's mean less the mean of all, weighted and smoothed as in the fit (Haufe et al. 2014)."""
         one_fold, one_bin = np.zeros(len(y), int), self.position_weights[:, None]
-        statistics = class_statistics(X.smoothed(), X.labelled(y), len(self.bias_), one_fold, one_bin)
+        statistics = class_statistics(self._inputs(X), X.labelled(y), len(self.bias_), one_fold, one_bin)
         return X.space.smoothed(statistics.means([0])[0][:, 0], self.fwhm)
 
+    def _inputs(self, X: Events) -> Windows:
+        return (X.scaled(bool(self.scaled_over_)) if isinstance(X, Maps) else X).smoothed()
+
+    def _noise_model(self, X: Events, smoother: Smoother) -> NoiseModel:
+        if basis := basis_for(smoother):
+            return partial(smooth_covariance, basis=basis)
+        if isinstance(X, Maps) or X.space.grid.kind == "parcels":  # Few rows or few columns, so all components fit.
+            return lambda residuals, _: shrunk_covariance(residuals)
+        return lambda residuals, _: factor_covariance(residuals)
+
     def _search(self, X: Events, events: list[Sample], fit: Fit) -> Candidate:
-        labels, seed = labels_of(events), fit.seed("voxel")
-        dealt = deal(strata_of(fit.groups, labels), self.inner_folds, np.random.default_rng(seed))
-        fold_of = {name: fold for fold, names in enumerate(dealt) for name in names}
-        folds = np.array([fold_of[name] for name in fit.groups.tolist()])
+        labels = labels_of(events)
+        folds = fit.inner_folds(labels, self.inner_folds)
         widths, may_stop = self.smoothing, False
         if widths is None:
             widths = [0.0, *X.space.smoothing_widths]
             if X.space.n_voxels > self.large_space:
                 del widths[1:-2]
                 # Fine patterns seldom carry over to other subjects.
-                may_stop = len(set(zip(X.subjects, folds, strict=True))) == len(set(X.subjects))
+                may_stop = not isinstance(X, Maps) and len(set(zip(X.subjects, folds, strict=True))) == len(
+                    set(X.subjects)
+                )
         best = None
         for fwhm in sorted(widths, reverse=True):
-            candidate = min(self._candidates(X.smoothed(fwhm), events, folds, fit), key=Candidate.mean_loss)
+            candidate = min(self._candidates(X, X.smoothed(fwhm), events, folds, fit), key=Candidate.mean_loss)
             wider, best = best, min(best or candidate, candidate, key=Candidate.mean_loss)
             if may_stop and wider is not None:
                 gains = clearly_lower(candidate.losses, wider.losses, margin=self.least_gain * wider.mean_loss())
@@ -178,16 +194,18 @@ class Discriminant(Estimator[Events]):
         assert best is not None
         return best
 
-    def _candidates(self, inputs: Windows, events: list[Sample], folds: np.ndarray, fit: Fit) -> Iterator[Candidate]:
+    def _candidates(
+        self, X: Events, inputs: Windows, events: list[Sample], folds: np.ndarray, fit: Fit
+    ) -> Iterator[Candidate]:
         binning, labels = time_bins(inputs.n_positions), torch.from_numpy(labels_of(events))
         affordable = (SMOOTHED_NOISE_VALUES if inputs.smoother.fwhm else NOISE_VALUES) // inputs.smoother.n_voxels
         n_frames = int(np.clip(affordable, min(self.noise_frames), max(self.noise_frames)))
         statistics = class_statistics(inputs, events, fit.n_classes, folds, binning, n_frames, fit.seed("voxel"))
         every_fold = range(len(statistics.counts))
-        basis = basis_for(inputs.smoother)
+        noise_model = self._noise_model(X, inputs.smoother)
 
         def without(fold: int) -> FoldModel:
-            return FoldModel(statistics, [other for other in every_fold if other != fold], basis)
+            return FoldModel(statistics, [other for other in every_fold if other != fold], noise_model)
 
         def held_out_scores(fold: int) -> torch.Tensor:
             weights, offsets = models[fold].weights(course, self.thresholds)
@@ -199,11 +217,7 @@ class Discriminant(Estimator[Events]):
         course = time_course(statistics, models)
         with side_by_side(held_out_scores, every_fold) as parts:
             all_scores = torch.cat(list(parts))[folds.argsort(kind="stable").argsort()]
-        counts = statistics.counts.sum(dim=0)
-        log_prior, is_member = torch.log((counts + 1e-3) / len(events)), functional.one_hot(labels, len(counts))
         for threshold, scores in zip(self.thresholds, all_scores.chunk(len(self.thresholds), dim=1), strict=True):
-            # Half of each class's own mean score. Training scores would overstate it, most of all for a rare class.
-            midpoint = ((scores * is_member).sum(dim=0) / counts.clamp_min(1) / 2).clamp_min(0)
-            scale = fit_scale(scores - midpoint, log_prior, labels)
-            logits, bias = scale * (scores - midpoint) + log_prior, log_prior - scale * midpoint
-            yield Candidate(inputs, statistics, course, threshold, scale, bias, logits, log_losses(logits, labels))
+            scale, bias = calibrate(scores, labels)
+            logits = scale * scores + bias
+            yield Candidate(X, inputs, statistics, course, threshold, scale, bias, logits, log_losses(logits, labels))

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from monai.transforms import Compose
 from torch import nn
+from torch.nn.utils import parametrize
 
 from monai_fmri import process_group
 from monai_fmri.cohorts.samples import by_run
@@ -19,10 +20,10 @@ from monai_fmri.errors import InputError
 from monai_fmri.estimators.base import Estimator, Fit
 from monai_fmri.estimators.precomputed import Embeddings
 from monai_fmri.estimators.stages import MakePredictor, MakeTrainer, Stage, train
-from monai_fmri.estimators.warm_start import warm_start
+from monai_fmri.estimators.warm_start import Slowed, follow_the_cortex, warm_start
 from monai_fmri.features.events import Events
 from monai_fmri.networks.band import AttentionPath, FrameSupervision
-from monai_fmri.networks.encoders import CompactEncoder
+from monai_fmri.networks.encoders import ShortcutEncoder
 from monai_fmri.networks.layers import Rescale
 from monai_fmri.tensor_files import weights_of
 from monai_fmri.transforms import LoopFramesd, RandTemporalWindowd, TemporalWindowd
@@ -58,6 +59,10 @@ class NetworkClassifier(Estimator[Events]):
             self._adapt(self.dataset(X[~fit.is_validation], y[~fit.is_validation]), X)
         stage, self.scratch = self.stage(X, y, fit), fit.scratch
         self.record.histories[stage.name] = train(stage, self.trainer)
+        for module in list(self.path.modules()):
+            if isinstance(module, ShortcutEncoder) and parametrize.is_parametrized(module.shortcut):
+                parametrize.remove_parametrizations(module.shortcut, "weight")
+                parametrize.remove_parametrizations(module.from_maps, "weight")
         return self
 
     def predict(self, X: Events) -> np.ndarray:
@@ -99,7 +104,7 @@ class NetworkClassifier(Estimator[Events]):
         if self.frame_loss and isinstance(self.path, AttentionPath):
             module = FrameSupervision(self.path, self.path.encoder.embedding_size, fit.n_classes)  # type: ignore[arg-type]
             stage = replace(stage, module=self.hardware.place(module))
-        if is_separable and type(encoder := self.path.encoder) is CompactEncoder and encoder.coarsen.step > 1:
+        if is_separable and isinstance(encoder := self.path.encoder, ShortcutEncoder) and _reads_coarse_frames(encoder):
             folder, shape = fit.scratch / "coarse", encoder.coarsen.shape
             coarse = Embeddings(encoder.coarsen, X.store, X.items, self.hardware, folder, shape)
             stage = replace(stage, precomputed=coarse.replace_in)
@@ -117,12 +122,23 @@ class NetworkClassifier(Estimator[Events]):
     def _adapt(self, training: SampleDataset, X: Events) -> None:
         """Set what is computed from the training events instead of learned."""
         is_raw = X.store.strategy.scale == "none"
-        for module in self.path.cpu().modules():
-            if isinstance(module, CompactEncoder) and is_raw:
+        if not self.pretrained:
+            follow_the_cortex(self.path, X.space)
+        for module in list(self.path.cpu().modules()):
+            if isinstance(module, ShortcutEncoder) and is_raw:
                 raise InputError("the default encoder needs `scale` zscore or percent; only the paper's take raw data.")
-            if isinstance(module, CompactEncoder):
-                warm_start(module, training, self.pretrained)
+            if isinstance(module, ShortcutEncoder):
+                whitened = warm_start(module, training, self.pretrained)
+                parametrize.register_parametrization(module.shortcut, "weight", whitened, unsafe=True)
+                parametrize.register_parametrization(
+                    module.from_maps, "weight", Slowed(module.from_maps.weight.detach()), unsafe=True
+                )
             elif isinstance(module, Rescale) and is_raw:
                 mean, deviation = X.store.intensity_scale(list(by_run(training.data)))
                 module.mean.fill_(mean)
                 module.deviation.fill_(deviation)
+
+
+def _reads_coarse_frames(encoder: ShortcutEncoder) -> bool:
+    """A subclass with its own `forward` may need the whole frame."""
+    return encoder.coarsen.step > 1 and type(encoder).forward is ShortcutEncoder.forward

@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional
 
 from monai_fmri.spaces.base import Smoother
+from monai_fmri.spaces.lattices import lattice_cells
 
 
 class SpatialBasis:
@@ -20,7 +21,7 @@ class SpatialBasis:
 
     def __init__(self, positions: np.ndarray, most: int = 300, scales: Sequence[int] = (1, 2, 4)) -> None:
         spacing = max(float(np.ptp(positions, axis=0).max()), 1.0)
-        while 1 + _cells(positions, spacing / 1.1).max() <= min(most, len(positions) / 2):
+        while 1 + lattice_cells(positions, spacing / 1.1).max() <= min(most, len(positions) / 2):
             spacing /= 1.1
         by_scale = [_gaussians(positions, spacing * factor) for factor in scales]
         self.counts, self.functions = torch.tensor([len(part) for part in by_scale]), torch.cat(by_scale)
@@ -41,15 +42,9 @@ def basis_for(smoother: Smoother) -> SpatialBasis | None:
     return SpatialBasis(smoother.positions) if smoother.fwhm else None
 
 
-def _cells(positions: np.ndarray, spacing: float) -> np.ndarray:
-    """For each position, the number of the lattice cell that holds it, counting only cells that hold any."""
-    corners = ((positions - positions.min(axis=0)) // spacing).astype(np.int64)
-    return np.unique(np.ravel_multi_index(tuple(corners.T), corners.max(axis=0) + 1), return_inverse=True)[1]
-
-
 def _gaussians(positions: np.ndarray, spacing: float, sigma: float = 0.6) -> torch.Tensor:
     """One for each cell. A `sigma` of that many spacings makes neighbours overlap enough to sum to a flat field."""
-    cells, points = torch.from_numpy(_cells(positions, spacing)), torch.from_numpy(positions).float()
+    cells, points = torch.from_numpy(lattice_cells(positions, spacing)), torch.from_numpy(positions).float()
     sizes = torch.bincount(cells)[:, None]
     centres = torch.zeros(len(sizes), 3).index_add_(0, cells, points) / sizes
     exponents = torch.cdist(centres, points).square_().div_(2 * (sigma * spacing) ** 2)

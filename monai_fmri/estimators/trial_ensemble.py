@@ -20,6 +20,7 @@ from monai_fmri.estimators.base import Estimator, Fit
 from monai_fmri.estimators.calibration import fit_scale
 from monai_fmri.estimators.precomputed import coarsened
 from monai_fmri.estimators.stages import MakePredictor, MakeTrainer, Stage, train
+from monai_fmri.estimators.warm_start import follow_the_cortex
 from monai_fmri.features.subjects import Subjects
 from monai_fmri.networks.trials import Prognosis, TrialAutoencoder, TrialEmbedder, TrialNetwork
 from monai_fmri.tensor_files import weights_of
@@ -88,6 +89,7 @@ class TrialEnsemble(Estimator[Subjects]):
 
     def fit(self, X: Subjects, y: np.ndarray, fit: Fit | None = None) -> Self:
         fit = fit or Fit.plain(X, y)
+        follow_the_cortex(self.network, X.space)
         self._untrained, self._frames = deepcopy(self.networks[0]), X.describe_frames()
         first = self.stage(X, y, fit)
         self._first = self._trained(first, X, "scratch")
@@ -113,7 +115,7 @@ class TrialEnsemble(Estimator[Subjects]):
 
     def describe(self) -> str:
         return (
-            "a 3D convolutional network for each trial type, trained to classify and reconstruct trials (the frames "
+            "a convolutional network for each trial type, trained to classify and reconstruct trials (the frames "
             f"nearest {self._frames}) and combined by a multilayer perceptron on mean-pooled embeddings (Shi, Smucny "
             "and Davidson, 2022), stopped early on an inner validation split"
         )

@@ -36,7 +36,7 @@ class EventControls(Controls):
             for sample in (self.samples.items[at] for at in positions):
                 frames = np.resize(sample.frames, self.samples.n_frames)
                 censored = np.isin(frames, store.scans[index].censored)
-                values["design"].append(np.append(expected[frames], sample.event.onset))
+                values["design"].append(np.zeros(1) if run.maps else np.append(expected[frames], sample.event.onset))
                 # A run with no estimates of motion counts as still, which the control can then see too.
                 values["motion"].append(np.zeros(18) if moved is None else _motion_in(moved, frames))
                 values["coverage"].append(np.concatenate([censored, [censored.sum()], lacking[index]]))

@@ -42,7 +42,11 @@ def evaluate(wiring: Wiring) -> Path:
         result = validate(estimator, cases, spec.class_counts, wiring.get("permutations", 0))
         if process_group.is_lead():
             evaluation = replace(result.evaluation, simulated=result.evaluation.simulated or spec.simulated)
-            data = data_section(cases.features, brains.Backdrop(cases.features.store), cases.target.labels)
+            data = data_section(
+                cases.features,
+                brains.backdrop_of(cases.features.store, cases.features.samples.cohort),
+                cases.target.labels,
+            )
             publish(folder, wiring["title"], cases, replace(result, evaluation=evaluation), scans.warnings, [data])
     return folder
 
@@ -66,7 +70,7 @@ def infer(wiring: Wiring) -> Path:
             write_table(claim_file(folder, "predictions.tsv"), rows, simulated)
             summary = predicted_summary(features, spec.target)
             sections = predicted_sections(summary, features, probabilities, spec.classes, spec.class_counts)
-            sections.append(data_section(features, brains.Backdrop(features.store)))
+            sections.append(data_section(features, brains.backdrop_of(features.store, features.samples.cohort)))
             write_report(folder, wiring["title"].replace("{target}", str(spec.target)), simulated, sections)
             outputs.finish(
                 folder, {"n_predicted": len(features), "simulated": simulated}, summary, samples=features.samples

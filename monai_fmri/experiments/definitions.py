@@ -17,6 +17,7 @@ from torch import nn
 from monai_fmri import transforms
 from monai_fmri.errors import InputError
 from monai_fmri.estimators.base import Estimator
+from monai_fmri.estimators.connectivity_ridge import ConnectivityRidge
 from monai_fmri.estimators.discriminant import Discriminant
 from monai_fmri.estimators.kernel_ridge import KernelRidge
 from monai_fmri.networks import band, baselines, encoders, temporal, trials
@@ -44,10 +45,14 @@ def listed_classes() -> dict[str, type]:
                 is_listed = value.__module__ in MONAI_MODULES or value.__name__ in MONAI_OTHERS
                 found |= {name: value} if is_listed else {}
             else:
-                is_listed = value.__module__.startswith(("torch.nn.modules", "monai_fmri")) and "LoadBold" not in name
+                is_listed = value.__module__.startswith(("torch.nn.modules", "monai_fmri")) and not name.startswith(
+                    ("Load", "Parcellate")
+                )
             if is_listed:
                 found |= {f"{module.__name__}.{name}": value, f"{value.__module__}.{name}": value}
-    return found | {f"monai_fmri.parts.{kind.__name__}": kind for kind in (Discriminant, KernelRidge)}
+    return found | {
+        f"monai_fmri.parts.{kind.__name__}": kind for kind in (ConnectivityRidge, Discriminant, KernelRidge)
+    }
 
 
 def targets_in(definition: Any) -> Iterator[str]:

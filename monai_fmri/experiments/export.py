@@ -13,7 +13,7 @@ from torch import nn
 from monai_fmri import __version__
 from monai_fmri.errors import InputError
 from monai_fmri.estimators.base import LINEAR_ONLY, NETWORK_ONLY
-from monai_fmri.experiments.input_chain import EXPORTED_MASK, chain_section
+from monai_fmri.experiments.input_chain import chain_section, write_chain_files
 from monai_fmri.experiments.models import (
     BUNDLE_OF_KIND,
     EXPORTED_MEAN,
@@ -34,7 +34,6 @@ from monai_fmri.files import (
     write_json,
     write_text,
 )
-from monai_fmri.images.voxels import write_image
 from monai_fmri.networks.band import AttentionPath
 from monai_fmri.report.model_card import Training, model_card
 from monai_fmri.tensor_files import save_tensors, weights_of
@@ -66,7 +65,7 @@ def export_bundle(
     benchmark = None if str(model.spec.benchmark).endswith(".json") else model.spec.benchmark
     private = replace(model.spec, space=replace(model.spec.space, subject=None), benchmark=benchmark)
     write_json(draft / EXPORTED_RECIPE, replace(model, spec=private).recipe)
-    write_image(draft / EXPORTED_MASK, model.layout.mask.astype("uint8"), model.layout.grid)
+    write_chain_files(model, draft)
     if model.mean_response is not None:
         save_tensors(draft / EXPORTED_MEAN, model.mean_response)
     for name, config in {"metadata": _inert(metadata | _data_format(model)), **_configs(model, bundle)}.items():
@@ -169,7 +168,8 @@ def _metadata(model: TrainedModel, bundle: Path, metrics: Json, versions: dict[s
         | {name: str(versions[name]) for name in ("pytorch-ignite", "nibabel")},
         "description": template["description"] + (" Trained on simulated data." if model.spec.simulated else ""),
         "data_type": "nibabel",
-        "image_classes": f"Frames of BOLD fMRI on the grid in {EXPORTED_RECIPE}. {model.strategy.describe()}",
+        "image_classes": f"fMRI on the {model.layout.grid.points} in {EXPORTED_RECIPE}. "
+        + model.strategy.describe(model.layout.grid.point),
         "label_classes": ", ".join(model.classes),
         "pred_classes": "The log-probability of each class",
         "eval_metrics": {name: float(metrics[name]) for name in SCORES if name in metrics},

@@ -15,15 +15,17 @@ from torch import nn
 from monai_fmri.cohorts.events import EventRules, as_texts
 from monai_fmri.cohorts.samples import TrialTiming, WindowTiming
 from monai_fmri.cohorts.spaces import ModelSpace
-from monai_fmri.data.strategy import Strategy
+from monai_fmri.data.strategy import MAPS, Strategy
 from monai_fmri.errors import InputError
 from monai_fmri.estimators.base import LINEAR_ONLY, Estimator
 from monai_fmri.estimators.blend import Blend
+from monai_fmri.estimators.connectivity_ridge import ConnectivityRidge
 from monai_fmri.estimators.discriminant import Discriminant
 from monai_fmri.estimators.kernel_ridge import KernelRidge
 from monai_fmri.experiments.definitions import build, check_definition, targets_in
 from monai_fmri.files import Json, check_format, read_json
-from monai_fmri.spaces.volume import Volume
+from monai_fmri.spaces.base import Space
+from monai_fmri.spaces.kinds import space_from_dict
 from monai_fmri.tensor_files import load_tensors, save_tensors
 
 FORMAT_VERSION = 2
@@ -89,12 +91,16 @@ class TrainedModel:
         return self.spec.classes
 
     @cached_property
-    def layout(self) -> Volume:
-        return Volume.from_dict(self.spec.layout)
+    def layout(self) -> Space:
+        return space_from_dict(self.spec.layout)
 
     @property
     def strategy(self) -> Strategy:
         return self.spec.cleaning
+
+    @property
+    def of_maps(self) -> bool:
+        return self.strategy.scale == MAPS
 
     @cached_property
     def preprocessing(self) -> Compose:
@@ -123,8 +129,12 @@ class TrainedModel:
         if isinstance(self.network, Estimator):
             return self.network
         paths, linear = self.network.paths, Discriminant() if self.spec.kind == "decoding" else KernelRidge()
+        module = getattr(self.network, "connectivity", None)
         return Blend(
-            self.network, None if paths == "attention" else linear, None if paths in LINEAR_ONLY else nonlinear
+            self.network,
+            None if paths in ("attention", "connectivity") else linear,
+            None if paths in LINEAR_ONLY else nonlinear,
+            connectivity=ConnectivityRidge(module.shrinkage) if module else None,
         )
 
 

@@ -6,6 +6,7 @@ import torch
 
 from monai_fmri.cohorts.samples import Sample, TrialTiming, by_run
 from monai_fmri.data.datasets import SampleDataset, steps_of
+from monai_fmri.estimators.base import LINEAR_ONLY
 from monai_fmri.experiments.models import TrainedModel
 from monai_fmri.features.events import Events
 from monai_fmri.features.subjects import Subjects
@@ -29,13 +30,13 @@ def channel_names(model: TrainedModel) -> list[str]:
 
 
 def network_inputs(model: TrainedModel, features: Events | Subjects) -> Iterator[tuple[Row, torch.Tensor]]:
-    """Each case, in the order of `predictions.tsv`, and its input `(channels, X, Y, Z)`."""
+    """Each case, in the order of `predictions.tsv`, and its input `(channels, *the space's shape)`."""
     tensors = _of_events(model, features) if isinstance(features, Events) else _of_subjects(model, features)
     return zip(features.names(), tensors, strict=True)
 
 
 def _transformed(model: TrainedModel, features: Events | Subjects, sample: Sample) -> torch.Tensor:
-    transform = None if model.network.paths == "voxel" else model.preprocessing
+    transform = None if model.network.paths in LINEAR_ONLY else model.preprocessing
     dataset = SampleDataset([sample], features.store, transform, model.spec.dense)
     return dataset.unpacked(dataset[0]["image"])
 

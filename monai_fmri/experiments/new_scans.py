@@ -16,7 +16,7 @@ from monai_fmri.errors import InputError
 from monai_fmri.experiments.models import TrainedModel
 from monai_fmri.experiments.provenance import UNCHECKED, Provenance
 from monai_fmri.features.base import Features
-from monai_fmri.features.events import Events
+from monai_fmri.features.maps import events_or_maps
 from monai_fmri.features.subjects import Subjects
 from monai_fmri.targets.base import Labels
 from monai_fmri.targets.outcomes import read_outcomes
@@ -47,7 +47,7 @@ class NewScans:
         if isinstance(spec.timing, TrialTiming):
             return cut_trials(cohort, keep_absent_types=True, confounds=confounds, **asdict(spec.timing))
         lacking = [index for index, run in enumerate(cohort.runs) if not any(event.wanted for event in run.events)]
-        if sliding is True or (sliding == "auto" and len(lacking) == len(cohort.runs)):
+        if not self.model.of_maps and (sliding is True or (sliding == "auto" and len(lacking) == len(cohort.runs))):
             return sliding_windows(cohort, classes=spec.classes, n_frames=spec.n_frames, timing=spec.timing)
         samples = cut_windows(cohort, classes=spec.classes, confounds=confounds, **asdict(spec.timing))
         samples.reasons |= dict.fromkeys(lacking, "no events (`--sliding true` predicts it)")
@@ -59,7 +59,9 @@ class NewScans:
         if self.model.spec.kind == "prognosis":
             features = Subjects(samples, self.store, self.cache_dir)
         else:
-            features = Events(samples, self.store, self.cache_dir, self.model.spec.estimates and not samples.is_sliding)
+            features = events_or_maps(
+                samples, self.store, self.cache_dir, self.model.spec.estimates and not samples.is_sliding
+            )
         if not self.store.lacks_voxels:
             return features
         # For a model that holds no mean, that of these runs is the nearest thing.

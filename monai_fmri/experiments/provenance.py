@@ -47,7 +47,9 @@ class Overlap:
     def __init__(self, study: Membership, cohort: Cohort, store: Store, same_subjects: bool | str) -> None:
         self.study, self.runs = study, cohort.runs
         owner = {scan: member for member, scans in study.scans.items() for scan in scans}
-        found = {index: owner[scan.fingerprint] for index, scan in enumerate(store.scans) if scan.fingerprint in owner}
+        found = {
+            index: owner[one] for index, scan in enumerate(store.scans) for one in scan.fingerprints if one in owner
+        }
         signed = [(member, signature) for member, own in study.signatures.items() for signature in own]
         for index, position in matches([scan.signature for scan in store.scans], [text for _, text in signed]):
             found.setdefault(index, signed[position][0])
@@ -118,7 +120,7 @@ class Provenance:
             name=cohort.name,
             folder=str(cohort.root.resolve()),
             by_run=by_run,
-            scans={member: [scan.fingerprint for scan in own] for member, own in scans.items()},
+            scans={member: [one for scan in own for one in scan.fingerprints] for member, own in scans.items()},
             seen={split.name: groups.members(split.train + split.validation) for split in splits},
             validated={split.name: groups.members(split.validation) for split in splits},
             signatures={member: [scan.signature for scan in own] for member, own in scans.items()},

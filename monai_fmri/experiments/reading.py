@@ -18,6 +18,7 @@ from monai_fmri.data.cache import cache_folder
 from monai_fmri.errors import InputError
 from monai_fmri.experiments.models import TrainedModel
 from monai_fmri.experiments.outputs import log
+from monai_fmri.images.parcel_names import ParcelNames
 
 COHORTS: dict[str, Callable[[Path], Path]] = {
     "blocks": simulate_blocks,
@@ -38,12 +39,26 @@ def read_cohort(
     """`load_cohort`, in the space of `model` if there is one. With no data given, the `simulated` cohort, if any."""
     if simulated and not (dataset_dir or settings.get("data_list")):
         dataset_dir = _simulated_folder(simulated, cache_dir)
-    cohort = load_cohort(dataset_dir, preferred_space=model.spec.space.name if model else None, **settings)
+    cohort = load_cohort(dataset_dir, **(_like(model, settings) if model else {}), **settings)
     if simulated and settings.get("benchmark") and not cohort.benchmark:
         raise InputError(f"{cohort.root}: `benchmark` applies to HCP folders only. Use `conditions`.")
+    if model and cohort.runs and cohort.holds_maps != model.of_maps:
+        theirs, ours = ("ready-made maps" if flag else "runs" for flag in (cohort.holds_maps, model.of_maps))
+        raise InputError(f"{cohort.root}: holds {theirs}, but the model was trained on {ours}.")
     if model:
         cohort.notes.extend(model.spec.space.check(cohort.runs, model.layout.input_grid))
     return cohort
+
+
+def _like(model: TrainedModel, settings: dict[str, Any]) -> dict[str, Any]:
+    """Which of a folder's images to prefer, and how to take a list whose rows have no class."""
+    grid, is_labelled = model.layout.grid, getattr(settings.get("events"), "labelled", True)
+    kind = grid.atlas.grid.kind if isinstance(grid, ParcelNames) and grid.atlas else grid.kind
+    return {
+        "preferred_space": model.spec.space.name,
+        "preferred_kind": kind,
+        "maps": None if is_labelled else model.of_maps,
+    }
 
 
 def _simulated_folder(name: str, cache_dir: str | None) -> str:

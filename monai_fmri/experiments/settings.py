@@ -34,7 +34,7 @@ SCHEMES = ("finetune", "scratch", "freeze1", "freeze2", "freeze3")
 TOPICS: dict[str, dict[str, tuple[Kind, str]]] = {
     "Files": {
         "dataset_dir": (PATH, "The data folder. With no data, training uses a simulated cohort"),
-        "data_list": (PATH, "A list of runs, in place of those found in the folder"),
+        "data_list": (PATH, "A list of runs or of ready-made maps, in place of those found in the folder"),
         "output_dir": (PATH, "Results; else a fresh folder in `runs/`. The same command resumes an unfinished one"),
         "overwrite": (FLAG, "Replace a finished result, or one made with other settings"),
         "cache_dir": (PATH, "Prepared runs; else `~/.cache/monai_fmri`"),
@@ -45,7 +45,7 @@ TOPICS: dict[str, dict[str, tuple[Kind, str]]] = {
         "task": (optional(TEXTS), "One or several; else all"),
         "session": (optional(TEXTS), "One or several; else all"),
         "exclude": (optional(TEXTS), "What to leave out: `sub-03`, `sub-04_run-2` or an image's path; `*` is any text"),
-        "space": (optional(TEXT), "The template, where runs come in several"),
+        "space": (optional(TEXT), "The template, where runs come in several; `fsLR` or `fsaverage5` for surfaces"),
         "select": (optional(MAPPING), "The version of each run, as in `\"{'echo': 2}\"`"),
         "raw_dir": (PATH, "The folder with a derivative's events, if it is not found"),
         "participants": (PATH, "Another table of subjects, such as HCP's families"),
@@ -64,6 +64,8 @@ TOPICS: dict[str, dict[str, tuple[Kind, str]]] = {
     "Preparing scans": {
         "mask": (PATH, "An image, or `grey_matter` for nilearn's MNI template; else the brain"),
         "voxel_size": (optional(POSITIVE), "Millimetres; else the data's"),
+        "parcellation": (PATH, "A label image or `.dlabel.nii` that averages volumes or surfaces to parcels"),
+        "mesh": (optional(TEXTS), "A surface's left and right midthickness, as GIFTI; else one that is found"),
         "confounds": (
             TEXT_OR_TEXTS,
             "`auto`, `none`, a list of columns, or nilearn's `simple`, `scrubbing`, `compcor` or `ica_aroma`",
@@ -82,11 +84,14 @@ TOPICS: dict[str, dict[str, tuple[Kind, str]]] = {
         "repeats": (COUNT, "Repetitions with new splits"),
         "seed": (WHOLE, "Of the splits, the weights and the permutations"),
         "same_subjects": (or_auto(FLAG), "Whether equal ids are the people who trained the model in `model_dir`"),
-        "atlas": (PATH, "A label image that names the peaks of maps"),
+        "atlas": (PATH, "A label image or `.dlabel.nii` that names the peaks of maps"),
         "atlas_labels": (PATH, "Its table of `index` and `name`; else the `.tsv` beside it"),
     },
     "Training": {
-        "paths": (NAME, "`both`; or `attention` or `voxel` for `band`, and `ensemble` or `linear` for `axcpt`"),
+        "paths": (
+            NAME,
+            "`both`, or only the `linear` ones; `band`'s `voxel`, `connectivity` or `attention`; `axcpt`'s `ensemble`",
+        ),
         "epochs": (COUNT, "At most this many"),
         "patience": (optional(COUNT), "Stop after so many epochs without a lower validation loss"),
         "batch_size": (COUNT, "Samples in a step, over all processes"),

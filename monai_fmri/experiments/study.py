@@ -35,6 +35,8 @@ class Study:
 
     def __post_init__(self) -> None:
         groups = self.cases.groups
+        if atlas := self.explainer.regions:  # One that does not fit the data is refused before any training.
+            atlas.on(self.cases.features.space.grid, self.explainer.atlas)
         try:
             if self.source:
                 self.splits = self.source.splits(self.cases, self.splitter)
@@ -51,4 +53,4 @@ class Study:
     def identity(self) -> list[Any]:
         """Changes with anything outside the config that a result rests on."""
         atlas, source = self.explainer.regions, self.source
-        return [cases_digest(self.cases), self.splits, source and source.model.checksum, atlas and atlas.identity]
+        return [cases_digest(self.cases), self.splits, source and source.model.checksum, atlas and atlas.key]

@@ -122,7 +122,7 @@ def _conclude(study: Study, result: CrossValidation, folder: Path) -> None:
     write_bytes(claim_file(folder, "model.pt"), (fit_folder(folder, final) / "model.pt").read_bytes())
     provenance = Provenance.of(features.samples.cohort, features.store, cases.groups, splits)
     (source.extend(provenance, cases) if source else provenance).write(folder, result.evaluation.simulated)
-    backdrop = brains.Backdrop(features.store)
+    backdrop = brains.backdrop_of(features.store, features.samples.cohort)
     sections = [
         *study.explainer.sections(cases, result, folder, backdrop),
         methods_section(cases, study.splitter, splits, result, source.description if source else ""),

@@ -78,6 +78,8 @@ class Wiring:
     def describe(self, id: str, known: dict[str, Any] | None = None) -> Any:
         """The part's config with every reference replaced by its value, so that it can be built anywhere."""
         node = self.parser[id]
+        if isinstance(node, dict) and "_disabled_" in node and self[id] is None:
+            return None
         if known and id in known:
             return known[id]
         if ConfigExpression.is_expression(node) and not isinstance(self[id], str | int | float | list | tuple | None):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from torch.nn import functional
 from torch.utils.data import default_collate
 
 from monai_fmri.estimators.network_classifier import NetworkClassifier
@@ -11,6 +12,7 @@ from monai_fmri.estimators.precomputed import VOXELS_AT_ONCE
 from monai_fmri.explain.frames import attention_over_time, final_embeddings, frame_importance
 from monai_fmri.explain.grad_cam import grad_cam, map_layer
 from monai_fmri.features.events import Events
+from monai_fmri.networks.layers import PatchMeans
 
 MOST_EMBEDDED = 600
 
@@ -45,6 +47,10 @@ def explain_network(
             for name, part in parts.items():
                 if part is not None:
                     sums[f"{name}/{label}"] = sums.get(f"{name}/{label}", 0) + part.sum(dim=0).cpu()
+    patches = getattr(getattr(path, "encoder", None), "coarsen", None)
+    if isinstance(patches, PatchMeans) and patches.step > 1:  # Each fit has its own, so these go back to the vertices.
+        for name in (name for name in sums if name.startswith("evidence/")):
+            sums[name] = functional.pad(sums[name], (0, 1))[:, patches.patch_of.cpu()]
     shown = order[:MOST_EMBEDDED]
     embeddings = torch.cat([final_embeddings(path, windows).cpu() for windows in batches(shown)])
     return sums | {"embeddings": embeddings, "embedded_labels": torch.from_numpy(y[shown])}

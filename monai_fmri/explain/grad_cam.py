@@ -15,11 +15,11 @@ from torch import nn
 from monai_fmri.estimators.precomputed import VOXELS_AT_ONCE
 from monai_fmri.images.grids import Grid, resample
 from monai_fmri.networks.band import AttentionPath
-from monai_fmri.networks.encoders import CompactEncoder
-from monai_fmri.spaces.volume import Volume
+from monai_fmri.networks.encoders import ShortcutEncoder
+from monai_fmri.spaces.base import Space
 
 COARSEST_MM = 32.5
-STANDS_OUT = 2.0
+STANDS_OUT, FEWEST_TO_STAND_OUT = 2.0, 100
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,10 @@ class MapLayer:
     first_centre: float
     kind: str = "grad_cam"
 
-    def on_box(self, cells: np.ndarray, layout: Volume) -> np.ndarray:
+    def on_box(self, cells: np.ndarray, layout: Space) -> np.ndarray:
         """One map of cells, brought to the voxels of the layout's box."""
+        if not isinstance(layout.grid, Grid):
+            return cells * layout.box_mask
         box = layout.grid.cropped(layout.box)
         to_voxels = affines.from_matvec(self.step * np.eye(3), [self.first_centre - self.step] * 3)
         padded = np.pad(cells, 1, mode="edge")
@@ -41,12 +43,13 @@ def _spatial_part(path: nn.Module) -> nn.Module:
     return path.encoder if isinstance(path, AttentionPath) else path
 
 
-def map_layer(path: nn.Module, layout: Volume) -> MapLayer | None:
+def map_layer(path: nn.Module, layout: Space) -> MapLayer | None:
     """The deepest layer whose cells are no larger than those of the paper's last layer."""
     part = _spatial_part(path)
-    kind = "gradient_x_input" if isinstance(part, CompactEncoder) else "grad_cam"
+    kind = "gradient_x_input" if isinstance(part, ShortcutEncoder) else "grad_cam"
     layers = [MapLayer(name, step, centre, kind) for name, (step, centre) in getattr(part, "map_layers", {}).items()]
-    fine = [layer for layer in layers if layer.step * layout.grid.voxel_size.max() <= COARSEST_MM]
+    size = layout.grid.voxel_size.max() if isinstance(layout.grid, Grid) else 0
+    fine = [layer for layer in layers if layer.step * size <= COARSEST_MM]
     return fine[-1] if fine else next(iter(layers), None)
 
 
@@ -56,7 +59,7 @@ def margin(logits: torch.Tensor, label: int) -> torch.Tensor:
 
 
 def grad_cam(path: nn.Module, windows: torch.Tensor, label: int, layer: MapLayer) -> torch.Tensor:
-    """Signed evidence for `label`, `(windows, frames, x, y, z)`; one frame for networks that mix frames at once."""
+    """Signed evidence for `label`, `(windows, frames, *cells)`; one frame for networks that mix frames at once."""
     seen: list[torch.Tensor] = []
 
     def keep(_module: nn.Module, _inputs: object, output: torch.Tensor) -> torch.Tensor:
@@ -65,9 +68,10 @@ def grad_cam(path: nn.Module, windows: torch.Tensor, label: int, layer: MapLayer
 
     def evidence(score: torch.Tensor) -> torch.Tensor:
         [slopes] = torch.autograd.grad(score.sum(), seen[0])
-        spread, weights = torch.std_mean(slopes, dim=(2, 3, 4), correction=0, keepdim=True)
+        spread, weights = torch.std_mean(slopes, dim=tuple(range(2, slopes.ndim)), correction=0, keepdim=True)
         if layer.kind == "gradient_x_input":
-            weights = slopes - (slopes - weights).clamp(-STANDS_OUT * spread, STANDS_OUT * spread)
+            bound = spread * (STANDS_OUT if slopes[0].numel() >= FEWEST_TO_STAND_OUT else 0)
+            weights = slopes - (slopes - weights).clamp(-bound, bound)
         return (weights * seen[0].detach()).sum(dim=1)
 
     part = _spatial_part(path.eval())

@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -9,12 +10,19 @@ import numpy as np
 
 from monai_fmri.cohorts.samples import Sample, Samples, WindowTiming, by_run
 from monai_fmri.cohorts.windows import is_rapid
+from monai_fmri.data.cache import spilled
 from monai_fmri.data.store import Store
 from monai_fmri.features.base import Features
 from monai_fmri.features.linear_inputs import TrialEstimates, Windows
 from monai_fmri.features.missing import NoiseStore
+from monai_fmri.features.regions import Regions
 from monai_fmri.features.smoothed_runs import SmoothedRuns
+from monai_fmri.images.stored_arrays import digest_of
 from monai_fmri.tables import Row
+
+# A window's, for connectivity. Below about 30 s, slow fluctuations make correlations spurious (Leonardi and Van De
+# Ville 2015).
+FEWEST_FRAMES, FEWEST_SECONDS = 30, 30.0
 
 
 class Events(Features):
@@ -35,6 +43,7 @@ class Events(Features):
 
     def _forget(self) -> None:
         self._levels: dict[float, Windows] = {}
+        self._connectivity: dict[tuple[str, float], np.ndarray] = {}
 
     def labelled(self, y: np.ndarray) -> list[Sample]:
         return [replace(sample, label=label) for sample, label in zip(self.items, y.tolist(), strict=True)]
@@ -46,6 +55,28 @@ class Events(Features):
             runs = SmoothedRuns(self.store, smoother, self.cache_dir) if fwhm else self.store
             self._levels[fwhm] = kind(self.samples, runs, smoother)
         return self._levels[fwhm]
+
+    @property
+    def variants(self) -> list[Self]:
+        """Forms of the same cases that a linear model may choose among."""
+        return [self]
+
+    @cached_property
+    def regions(self) -> Regions:
+        return Regions.of(self.store)
+
+    @property
+    def has_connectivity(self) -> bool:
+        """Whether a window is long enough to estimate a covariance."""
+        is_long = self.samples.n_frames >= FEWEST_FRAMES and self.timing.window >= FEWEST_SECONDS
+        return is_long and not self.timing.whole_events and self.regions.count > 1
+
+    def connectivity(self, regions: Regions, shrinkage: float) -> np.ndarray:
+        """`(the cohort's events, connections)`, in a temporary file. Index it by `rows`."""
+        if (key := (digest_of(regions.of_point), shrinkage)) not in self._connectivity:
+            windows = (self.store.frames(sample.run, sample.frames) for [sample] in self.members)
+            self._connectivity[key] = spilled((regions.connectivity(one, shrinkage) for one in windows), self.cache_dir)
+        return self._connectivity[key]
 
     def on_noise(self) -> Self | None:
         if not self.timing.whole_events:
@@ -68,6 +99,10 @@ class Events(Features):
             {"subject": sample.subject, "run": self.samples.run_of(sample).name, "onset": sample.event.onset}
             for sample in self.items
         ]
+
+    @property
+    def linear_input(self) -> str:
+        return "events' GLM estimates, with all events modelled" if self.estimates else "events' windows"
 
     def describe(self) -> str:
         n_frames, timing, overlap = self.samples.n_frames, self.timing, self.samples.overlap

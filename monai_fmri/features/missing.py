@@ -36,6 +36,8 @@ def _event_design(samples: Samples, run: Run) -> np.ndarray:
 def _design(samples: Samples, store: Store, index: int, cleaned: bool) -> np.ndarray:
     """`(frames, regressors)` less drift; if `cleaned`, less the confounds too in the frames that are not censored."""
     run, kept = samples.cohort.runs[index], np.ones(store.runs[index].n_frames, bool)
+    if run.maps:  # What is expected of a map is the mean map.
+        return np.ones((run.n_frames, 1))
     kept[store.scans[index].censored] = False
     design, drift = _event_design(samples, run), drift_regressors(run.n_frames, run.repetition_time)
     design = design - drift @ np.linalg.lstsq(drift[kept], design[kept])[0]

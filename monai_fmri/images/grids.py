@@ -18,6 +18,9 @@ class Grid:
     shape: tuple[int, ...]
     affine: np.ndarray
 
+    kind = "volume"
+    point, points = "voxel", "voxels"
+
     @property
     def size(self) -> int:
         return int(np.prod(self.shape))
@@ -97,7 +100,3 @@ def resample(volume: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
     transform = sitk.AffineTransform(to_source[:3, :3].ravel().tolist(), to_source[:3, 3].tolist())
     moved = sitk.Resample(image, [int(side) for side in target.shape], transform, sitk.sitkLinear)
     return sitk.GetArrayFromImage(moved).T
-
-
-def resample_mask(mask: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
-    return resample(mask.astype(np.float32), source, target) >= 0.5

@@ -5,8 +5,13 @@ from pathlib import Path
 import numpy as np
 
 from monai_fmri.errors import InputError
-from monai_fmri.images.grids import Grid, resample_mask
-from monai_fmri.images.voxels import read_volume
+from monai_fmri.images.cifti import is_cifti
+from monai_fmri.images.geometry import Geometry, moved
+from monai_fmri.images.gifti import is_gifti
+from monai_fmri.images.headers import read_header
+from monai_fmri.images.nifti import read_volume
+from monai_fmri.images.parcel_tables import is_table
+from monai_fmri.images.values import read_all
 
 # In a graded map most steps between voxels go on in the same direction; between labels, at most a third do.
 GRADED_SHARE = 0.4
@@ -16,9 +21,9 @@ LEAST_PEAK_PERCENT, LEAST_STEP_PERCENT = 80, 5
 OVERSHOOT = 1.6
 
 
-def read_mask(path: Path, one_region: bool = False) -> tuple[np.ndarray, Grid]:
+def read_mask(path: Path, one_region: bool = False) -> tuple[np.ndarray, Geometry]:
     """Voxels above zero; for a map of probabilities, those above one half. With `one_region`, labels are an error."""
-    volume, grid = read_volume(path)
+    volume, grid = _read(path)
     values = np.unique(volume[volume > 0])
     if not len(values):
         raise InputError(f"{path}: the mask is empty.")
@@ -34,7 +39,7 @@ def read_mask(path: Path, one_region: bool = False) -> tuple[np.ndarray, Grid]:
     if one_region and not is_graded:
         raise InputError(
             f"{path}: a label image of {len(values)} regions, but `mask` takes one. Save the regions to analyse as an "
-            "image of zeros and ones; to name peaks by them, give this one as `atlas`."
+            "image of zeros and ones, or give this one as `regions` to analyse each."
         )
     if one_region and round(peak) == 255:
         raise InputError(
@@ -44,17 +49,25 @@ def read_mask(path: Path, one_region: bool = False) -> tuple[np.ndarray, Grid]:
     return volume > 0, grid
 
 
+def _read(path: Path) -> tuple[np.ndarray, Geometry]:
+    if not (is_cifti(path) or is_gifti(path) or is_table(path)):
+        return read_volume(path)
+    header = read_header([path], is_run=False)
+    return np.nan_to_num(read_all(header)[0]), header.grid
+
+
 def _is_graded(volume: np.ndarray) -> bool:
     steps, onward = 0, 0
-    for axis in range(3):
+    for axis in range(volume.ndim):
         signs = np.sign(np.diff(np.moveaxis(volume, axis, 0), axis=0))
         steps += int(np.count_nonzero(signs[:-1]))
         onward += int(np.count_nonzero(signs[:-1] * signs[1:] > 0))
     return onward > GRADED_SHARE * steps
 
 
-def read_mask_on(path: Path, target: Grid, one_region: bool = False) -> np.ndarray:
-    mask = resample_mask(*read_mask(path, one_region), target)
+def read_mask_on(path: Path, target: Geometry, one_region: bool = False) -> np.ndarray:
+    mask, source = read_mask(path, one_region)
+    mask = moved(mask.astype(np.float32), source, target, path) >= 0.5
     if not mask.any():
         raise InputError(f"{path}: the mask covers no voxel of the scans. Check that both are in one space.")
     return mask

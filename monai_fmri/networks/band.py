@@ -1,11 +1,14 @@
-"""BAnD: an attention path and a voxel path, each from `(batch, frames, X, Y, Z)` to class logits."""
+"""BAnD and its paths, each from `(batch, frames, X, Y, Z)` or `(batch, frames, points)` to class logits."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+
+from monai_fmri.images.connectivity import log_correlation, region_means, upper_triangle
 
 
 class AttentionPath(nn.Module):
@@ -56,14 +59,17 @@ class VoxelPath(nn.Module):
     """A linear read-out: a weight map for each class, times a weight for each frame, fitted in closed form.
 
     An extra frame after the window is read in its place: the event's GLM estimate, or its frames already weighted.
+    If it was fitted to scaled maps, each is divided by its root mean square over the `scaled_over` analysed points.
     """
 
     weights: torch.Tensor
     frame_weights: torch.Tensor
     bias: torch.Tensor
+    scaled_over: torch.Tensor
 
-    def __init__(self, shape: Sequence[int], n_frames: int, n_classes: int) -> None:
+    def __init__(self, shape: Sequence[int], n_frames: int, n_classes: int, of_maps: bool = False) -> None:
         super().__init__()
+        self.register_buffer("scaled_over", torch.tensor(0.0), persistent=of_maps)
         self.register_buffer("weights", torch.zeros(n_classes, *shape))
         self.register_buffer("frame_weights", torch.zeros(n_frames))
         self.register_buffer("bias", torch.zeros(n_classes))
@@ -71,6 +77,8 @@ class VoxelPath(nn.Module):
     def forward(self, window: torch.Tensor) -> torch.Tensor:
         has_extra = window.shape[1] == len(self.frame_weights) + 1
         pattern = window[:, -1].flatten(1) if has_extra else self.frame_weights @ window.flatten(2)
+        if self.scaled_over > 0:
+            pattern = pattern / (pattern.square().sum(dim=1, keepdim=True) / self.scaled_over).sqrt().clamp_min(1e-20)
         return pattern @ self.weights.flatten(1).T + self.bias
 
 
@@ -87,23 +95,49 @@ class Blend(nn.Module):
         return torch.lerp(first.log_softmax(1), second.log_softmax(1), self.weight.to(first.device)).log_softmax(1)
 
 
-class BAnD(nn.Module):
-    """Class log-probabilities from the paths that `paths` names: `both`, `attention` or `voxel`."""
+class ConnectivityPath(nn.Module):
+    """A linear read-out of the logarithm of the correlations between `n_regions` regions, fitted in closed form."""
 
-    def __init__(self, attention: nn.Module, voxel: VoxelPath, paths: str = "both") -> None:
+    region_of: torch.Tensor
+    weights: torch.Tensor
+    bias: torch.Tensor
+
+    def __init__(self, shape: Sequence[int], n_regions: int, n_classes: int, shrinkage: float = 0.5) -> None:
         super().__init__()
-        self.attention = None if paths == "voxel" else attention
-        self.voxel = None if paths == "attention" else voxel
+        self.n_regions, self.shrinkage, self.blend = n_regions, shrinkage, Blend()
+        self.register_buffer("region_of", torch.zeros(math.prod(shape), dtype=torch.long))
+        self.register_buffer("weights", torch.zeros(n_classes, n_regions * (n_regions + 1) // 2))
+        self.register_buffer("bias", torch.zeros(n_classes))
+
+    def forward(self, window: torch.Tensor) -> torch.Tensor:
+        series = region_means(window.flatten(2), self.region_of, self.n_regions)
+        return upper_triangle(log_correlation(series, self.shrinkage)) @ self.weights.T + self.bias
+
+
+class BAnD(nn.Module):
+    """Class log-probabilities from the `paths`: `attention`, `voxel`, `connectivity`, the two `linear` ones, or `both`
+    kinds. The connectivity path is blended into the voxel path, and then the attention path into those."""
+
+    def __init__(
+        self, attention: nn.Module, voxel: VoxelPath, paths: str = "both", connectivity: ConnectivityPath | None = None
+    ) -> None:
+        super().__init__()
+        self.attention = attention if paths in ("both", "attention") else None
+        self.voxel = voxel if paths in ("both", "linear", "voxel") else None
+        self.connectivity = connectivity if paths in ("both", "linear", "connectivity") else None
         self.paths, self.linear_prefix, self.blend = paths, "voxel.", Blend()
 
     def forward(self, window: torch.Tensor) -> torch.Tensor:
-        if self.attention is None:
-            assert self.voxel is not None
-            return self.voxel(window).log_softmax(1)
-        elif self.voxel is None:  # noqa: RET505 (TorchScript drops only a whole branch)
-            return self.attention(window).log_softmax(1)
-        else:
-            return self.blend(self.voxel(window), self.attention(window[:, : len(self.voxel.frame_weights)]))
+        logits = torch.empty(0)
+        if self.voxel is not None:
+            logits, window = self.voxel(window), window[:, : len(self.voxel.frame_weights)]
+        if self.connectivity is not None:
+            own = self.connectivity(window)
+            logits = self.connectivity.blend(logits, own) if logits.numel() else own
+        if self.attention is not None:
+            own = self.attention(window)
+            logits = self.blend(logits, own) if logits.numel() else own
+        return logits.log_softmax(1)
 
 
 class FrameSupervision(nn.Module):

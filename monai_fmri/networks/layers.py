@@ -7,6 +7,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from monai_fmri.images.connectivity import region_means
+
 
 class Rescale(nn.Module):
     """Subtracts one mean and divides by one deviation, both set from the training data."""
@@ -69,6 +71,21 @@ class Coarsen(nn.Module):
             return images
         slabs = (self.along_x.T @ images.flatten(3)).unflatten(3, images.shape[3:])
         return self.along_y.T @ (slabs @ self.along_z)
+
+
+class PatchMeans(nn.Module):
+    """Averages the points of a surface to at most `max_voxels` patches. `patch_of` is set from the cohort's space."""
+
+    patch_of: torch.Tensor
+
+    def __init__(self, shape: Sequence[int], max_voxels: int | None) -> None:
+        super().__init__()
+        self.count = min(shape[0], max_voxels or shape[0])
+        self.shape, self.step = [self.count], -(-shape[0] // self.count)
+        self.register_buffer("patch_of", torch.arange(shape[0]) * self.count // shape[0])
+
+    def forward(self, frames: torch.Tensor) -> torch.Tensor:
+        return frames if frames.shape[-1] == self.count else region_means(frames, self.patch_of, self.count)
 
 
 class FoldedStem(nn.Conv3d):

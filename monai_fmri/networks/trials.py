@@ -9,11 +9,30 @@ from torch import nn
 from torch.nn import functional
 
 from monai_fmri.networks.band import Blend
-from monai_fmri.networks.layers import Coarsen
+from monai_fmri.networks.layers import Coarsen, PatchMeans
+
+# Of a surface or of parcels. They are not pooled again, so this bounds the first linear layer.
+MOST_PATCHES = 512
+# An epoch may be only a few steps.
+MOMENTUM = 0.3
+
+
+def _spatial(before: int, after: int) -> nn.Sequential:
+    convolution = nn.Conv3d(before, after, 3, padding=1, bias=False)
+    return nn.Sequential(
+        convolution, nn.BatchNorm3d(after, momentum=MOMENTUM), nn.MaxPool3d(2, ceil_mode=True), nn.ReLU()
+    )
+
+
+def _pointwise(before: int, after: int) -> nn.Sequential:
+    return nn.Sequential(nn.Conv1d(before, after, 1, bias=False), nn.BatchNorm1d(after, momentum=MOMENTUM), nn.ReLU())
 
 
 class TrialNetwork(nn.Module):
-    """`(batch, frames, X, Y, Z)` to two logits. `embedding` names the linear layer that embeds: `first` or `last`."""
+    """`(batch, frames, X, Y, Z)` to two logits. `embedding` names the linear layer that embeds: `first` or `last`.
+
+    On `(batch, frames, points)`, which have no axes to convolve along, its blocks mix only each point's frames.
+    """
 
     def __init__(
         self,
@@ -26,20 +45,12 @@ class TrialNetwork(nn.Module):
         dropout: float = 0.0,
     ) -> None:
         super().__init__()
-        self.coarsen = Coarsen(shape, max_voxels)
         self.channels = [n_frames, *widths]
-        self.blocks = nn.Sequential(
-            *(
-                nn.Sequential(
-                    nn.Conv3d(before, after, 3, padding=1, bias=False),
-                    nn.BatchNorm3d(after, momentum=0.3),  # An epoch may be only a few steps.
-                    nn.MaxPool3d(2, ceil_mode=True),
-                    nn.ReLU(),
-                )
-                for before, after in zip(self.channels, widths, strict=False)
-            )
-        )
-        self.map_shape = [widths[-1], *(-(-side // 2 ** len(widths)) for side in self.coarsen.shape)]
+        steps = list(zip(self.channels, widths, strict=False))
+        self.coarsen = Coarsen(shape, max_voxels) if len(shape) == 3 else PatchMeans(shape, MOST_PATCHES)
+        self.blocks = nn.Sequential(*((_spatial if len(shape) == 3 else _pointwise)(*step) for step in steps))
+        pooling = 2 ** len(widths) if len(shape) == 3 else 1
+        self.map_shape = [widths[-1], *(-(-side // pooling) for side in self.coarsen.shape)]
         first = [nn.Flatten(), nn.Dropout(dropout), nn.Linear(math.prod(self.map_shape), hidden[0]), nn.ReLU()]
         last = [nn.Linear(hidden[0], hidden[1]), nn.ReLU()]
         is_first = embedding == "first"
@@ -78,7 +89,10 @@ class TrialAutoencoder(nn.Module):
         ]
         channels = network.channels[::-1]
         for before, after in zip(channels, channels[1:], strict=False):
-            layers += [nn.ConvTranspose3d(before, after, 2, stride=2), nn.BatchNorm3d(after), nn.ReLU()]
+            if len(network.map_shape) == 4:
+                layers += [nn.ConvTranspose3d(before, after, 2, stride=2), nn.BatchNorm3d(after), nn.ReLU()]
+            else:
+                layers += list(_pointwise(before, after))
         self.decoder = nn.Sequential(*layers[:-2])
         self.site_head = nn.Linear(network.embedding_size, n_sites) if n_sites else None
         self.frozen_blocks = 0
@@ -98,8 +112,8 @@ class TrialAutoencoder(nn.Module):
         embedding = self.network.to_embedding(self.network.blocks(coarse))
         outputs = {"logits": self.network.classifier(embedding), "embedding": embedding}
         if self.training:
-            x, y, z = coarse.shape[2:]
-            outputs["reconstruction_error"] = functional.mse_loss(self.decoder(embedding)[:, :, :x, :y, :z], coarse)
+            decoded = self.decoder(embedding)[tuple(slice(side) for side in coarse.shape)]
+            outputs["reconstruction_error"] = functional.mse_loss(decoded, coarse)
             if self.site_head is not None:
                 # The same value with its gradient reversed: the head learns the site, and the network unlearns it.
                 outputs["site_logits"] = self.site_head(2 * embedding.detach() - embedding)

@@ -14,7 +14,9 @@ from matplotlib.figure import Figure
 from monai_fmri.report.page import Picture
 
 P = ParamSpec("P")
-BLUE, GREY, ORANGE = "#1f5f99", "#8795a1", "#c77700"
+BLUE, GREY, ORANGE, RED = "#1f5f99", "#8795a1", "#c77700", "#b2382d"
+# Of a map's peak. Weaker values are not coloured.
+HIDDEN_BELOW = 0.4
 STYLE = {
     "text.parse_math": False,  # A class may be called $x$.
     "svg.fonttype": "none",  # The browser draws the text, so any script works.

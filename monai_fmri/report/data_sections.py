@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from monai_fmri.cohorts.ledger import UNITS, Ledger
+from monai_fmri.cohorts.ledger import Ledger
 from monai_fmri.cohorts.splits import PARTS, Split
 from monai_fmri.cohorts.trials import MOTION_REASON
 from monai_fmri.features.base import Features
@@ -25,7 +25,7 @@ def _counted(counts: Counter[str]) -> str:
 def ledger_blocks(ledger: Ledger) -> list[Block]:
     totals = [
         [f"{unit.capitalize()}s", ledger.found[unit], ledger.used[unit], ledger.found[unit] - ledger.used[unit]]
-        for unit in UNITS
+        for unit in ledger.found
     ]
     reasons = [
         [f"{counts.total()} {unit}(s)", why, _counted(counts)]
@@ -52,10 +52,13 @@ def data_section(features: Features, backdrop: brains.Backdrop, labels: Labels |
     cohort, ledger = samples.cohort, Ledger.of(samples.cohort, samples)
     times = ", ".join(f"{seconds:g}" for seconds in sorted({run.repetition_time for run in cohort.runs}))
     summary = (
-        f"{ledger.used['subject']} subject(s), {ledger.used['run']} run(s) and {len(samples.items)} {unit}s. "
-        f"Repetition time: {times} s. {store.strategy.describe()}"
+        f"{ledger.used['subject']} subject(s), {ledger.used.get('run')} run(s) and {len(samples.items)} {unit}s. "
+        f"Repetition time: {times} s."
     )
-    pictures = [brains.mask_outline(backdrop)]
+    if cohort.holds_maps:
+        summary = f"{ledger.used['subject']} subject(s) and {len(samples.items)} maps."
+    summary += f" {store.layout} are analysed. {store.strategy.describe(store.layout.grid.point)}"
+    pictures = backdrop.outline()
     moved = [run.mean_displacement for run in cohort.runs if run.mean_displacement is not None]
     if moved:
         caption = f"Head motion in {len(moved)} run(s)."
@@ -64,7 +67,7 @@ def data_section(features: Features, backdrop: brains.Backdrop, labels: Labels |
         *cohort.notes,
         *samples.notes,
         *store.notes,
-        *([] if moved else ["No motion parameters came with the scans."]),
+        *([] if moved or cohort.holds_maps else ["No motion parameters came with the scans."]),
     ]
     blocks: list[Block] = [Text(" ".join([summary, *notes])), pictures]
     if any((counts := samples.counts()).values()):

@@ -14,6 +14,7 @@ from scipy import special
 from monai_fmri import process_group
 from monai_fmri.estimators.base import HEADLINE, Estimator
 from monai_fmri.estimators.blend import Blend
+from monai_fmri.estimators.connectivity_ridge import ConnectivityRidge
 from monai_fmri.estimators.discriminant import Discriminant
 from monai_fmri.estimators.network_classifier import NetworkClassifier
 from monai_fmri.estimators.trial_ensemble import TrialEnsemble
@@ -22,11 +23,13 @@ from monai_fmri.evaluation.cross_validation import CrossValidation, Explanations
 from monai_fmri.explain.decoding import class_means, explain_network, t_sne
 from monai_fmri.explain.grad_cam import MapLayer, map_layer
 from monai_fmri.explain.outcome_patterns import outcome_patterns
-from monai_fmri.explain.regions import Atlas, MapWriter
+from monai_fmri.explain.regions import MapWriter
 from monai_fmri.explain.trial_tables import paper_tables
 from monai_fmri.features.events import Events
 from monai_fmri.features.subjects import Subjects
+from monai_fmri.images.atlases import Atlas
 from monai_fmri.report import brains, charts
+from monai_fmri.report.connections import connections_section
 from monai_fmri.report.page import Picture, Section
 from monai_fmri.report.trial_tables import paper_tables_section
 from monai_fmri.tables import write_table
@@ -35,11 +38,12 @@ from monai_fmri.written import claim_file
 EVENT_MAPS = {
     "grad_cam": "Grad-CAM: where the attention path found evidence for each class, averaged over held-out events that "
     "it classified correctly.",
-    "gradient_x_input": "Gradient × input, using only gradients two standard deviations beyond their mean: where "
+    "gradient_x_input": "Gradient × input, using only gradients that stand out from their mean: where "
     "the attention path found evidence for each class, averaged over held-out events that it classified correctly.",
     "pattern": "Activation patterns of the voxel path: how each class differs from the average event in the training "
     "data. Unlike its weights, these can be read as activity.",
 }
+CONNECTIONS = "Patterns of the connectivity path: how each class differs from the average window in the training data."
 OUTCOME_MAPS = {
     "pattern": "For each trial type, how the response goes with the held-out prediction, as a z value: red is higher "
     "in subjects predicted positive. The maps describe the model and are not corrected tests; without a predictive "
@@ -56,7 +60,9 @@ class Explainer(ABC):
 
     @cached_property
     def regions(self) -> Atlas | None:
-        return Atlas(self.atlas, self.atlas_labels) if self.atlas else None
+        return (
+            Atlas.read(Path(self.atlas), Path(self.atlas_labels) if self.atlas_labels else None) if self.atlas else None
+        )
 
     @abstractmethod
     def of_fit(
@@ -90,6 +96,8 @@ class EventExplainer(Explainer):
             if isinstance(part, Discriminant) and is_final:
                 found["patterns"] = part.patterns(cast(Events, fold.X), fold.y)
                 found["frame_weights"] = torch.tensor(part.frame_weights_)
+            elif isinstance(part, ConnectivityRidge) and is_final:
+                found["connections"] = part.patterns(cast(Events, fold.X), fold.y)
             elif isinstance(part, NetworkClassifier) and fold.split.repeat == 0:
                 y = cases.y[fold.test]
                 is_correct = logits.get(part.name, logits[HEADLINE]).argmax(axis=1) == y
@@ -110,7 +118,11 @@ class EventExplainer(Explainer):
             layer = MapLayer("", int(single[key][0]), float(single[key][1]), key.removeprefix("layer/"))
             for label, evidence in class_means(fits, "evidence", len(classes)).items():
                 frames = np.stack([layer.on_box(cells, features.space) for cells in evidence.clip(0)])
-                shown = min(self.map_frame, len(frames)) - 1 if self.map_frame else frames.max(axis=(1, 2, 3)).argmax()
+                shown = (
+                    min(self.map_frame, len(frames)) - 1
+                    if self.map_frame
+                    else frames.reshape(len(frames), -1).max(axis=1).argmax()
+                )
                 maps.add(layer.kind, classes[label], frames, int(shown), interval)
         for name, pattern in zip(classes, single.get("patterns", ()), strict=False):
             maps.add("pattern", name, pattern[None])
@@ -121,11 +133,17 @@ class EventExplainer(Explainer):
             for label in over_time["importance"]
             for frame, time in enumerate(seconds)
         ]
-        if rows:
+        if len(seconds) > 1 and rows:
             write_table(claim_file(folder, "importance_over_time.tsv"), rows, simulated)
         pictures = _time_pictures(over_time, single, classes, seconds)
         blocks = brains.map_blocks(backdrop, maps.maps, EVENT_MAPS, maps.peaks())
-        return [Section("What the model looked at", [pictures, *blocks] if pictures else blocks)]
+        sections = [Section("What the model looked at", [pictures, *blocks] if pictures else blocks)]
+        if "connections" in single:
+            patterns = dict(zip(classes, single["connections"], strict=True))
+            sections.append(
+                connections_section(folder, patterns, CONNECTIONS, features.regions, features.space, simulated)
+            )
+        return sections
 
 
 def _time_pictures(
@@ -136,9 +154,9 @@ def _time_pictures(
         ("importance", "Fall in the class's logit", "Importance of each frame: what blanking it costs."),
         ("attention", "Attention", "Attention of the pooling token, averaged over heads and layers."),
     ):
-        if means := over_time[name]:
+        if len(seconds) > 1 and (means := over_time[name]):
             pictures.append(charts.lines({classes[at]: (seconds, means[at]) for at in means}, axis, y_label, caption))
-    if "frame_weights" in single:
+    if len(seconds) > 1 and "frame_weights" in single:
         caption = "The voxel path's weight for each frame."
         pictures.append(charts.lines({"": (seconds, single["frame_weights"])}, axis, "Weight", caption))
     if "embeddings" in single and (points := t_sne(single["embeddings"])) is not None:

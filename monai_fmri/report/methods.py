@@ -15,7 +15,7 @@ from monai_fmri.report.results import title_of
 from monai_fmri.targets.results import Evaluation
 from monai_fmri.targets.two_classes import TESTED_MODELS
 
-PARTS_OF_THE_MODEL = ("linear", "ensemble", "voxel_path", "attention_path")
+PARTS_OF_THE_MODEL = ("linear", "ensemble", "voxel_path", "connectivity_path", "attention_path")
 UNKNOWN = (
     "A run cannot know, and you must add: the source of the data, setting and dates; eligibility; treatments; how and "
     "when the outcome was assessed, and whether blind to the scans; acquisition and preprocessing; the reason for the "
@@ -44,12 +44,15 @@ def _data(cases: Cases, evaluation: Evaluation) -> list[str]:
         f"We developed and internally validated a model to {cases.target.describe(evaluation)} from task fMRI in "
         f"{subjects}.",
         f"Excluded were {'; '.join(excluded)}." if excluded else "No subject or run was excluded.",
-        f"Predictors were {store.n_voxels:,} voxels ({store.layout.grid}).",
-        store.strategy.describe(),
+        f"Predictors were {store.layout}.",
+        store.strategy.describe(store.layout.grid.point),
         features.describe(),
     ]
     if lacking := sum(scan.lacks_voxels for scan in store.scans):
-        sentences.append(f"Voxels missing from {lacking} run(s) were given the training subjects' mean response.")
+        sentences.append(
+            f"{store.layout.grid.points.capitalize()} missing from {lacking} run(s) were given the training "
+            f"subjects' mean response."
+        )
     return sentences
 
 
@@ -60,7 +63,7 @@ def _model(cases: Cases, splits: Sequence[Split], result: CrossValidation) -> li
     for name in (name for name in final.choices if name.endswith("share")):
         shares = [result.fits[one.name].choices[name] for one in splits if one.test]
         sentences.append(
-            f"The network's share, chosen on that split, was above zero in {sum(map(bool, shares))} of {len(shares)} "
+            f"The {name.lower()}, chosen inside each fit, was above zero in {sum(map(bool, shares))} of {len(shares)} "
             f"tested fits, and {final.choices[name]:g} in the final model."
         )
     sentences.append("It outputs probabilities, and predicts the likeliest class; classes were not rebalanced.")

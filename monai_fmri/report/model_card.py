@@ -8,10 +8,10 @@ from monai_fmri.data.strategy import Strategy
 from monai_fmri.files import Json
 from monai_fmri.report.page import render
 from monai_fmri.report.results import title_of
-from monai_fmri.spaces.volume import Volume
+from monai_fmri.spaces.kinds import space_from_dict
 from monai_fmri.targets.results import scores_from_json
 
-LINEAR_PARTS = {"decoding": "The voxel path", "prognosis": "The linear model"}
+LINEAR_PARTS = {"decoding": "The linear paths", "prognosis": "The linear model"}
 NETWORK_PARTS = {"decoding": "The attention path", "prognosis": "The trial networks and their ensemble"}
 
 
@@ -56,7 +56,7 @@ def _scoring(training: Training) -> str:
 
 def model_card(recipe: Json, metadata: Json, metrics: Json, training: Training, chain: str) -> str:
     """From the entry's and the run's JSON files. `chain` is the section on the network's input."""
-    layout = Volume.from_dict(recipe["layout"])
+    layout = space_from_dict(recipe["layout"])
     scores = {title_of(name): score for name, score in scores_from_json(metrics).items()}
     for name, stored in metrics["baselines"].items():
         scores[f"{title_of(name)}: accuracy"] = scores_from_json(stored)["accuracy"]
@@ -72,8 +72,7 @@ def model_card(recipe: Json, metadata: Json, metrics: Json, training: Training, 
         scores={title: f"{score}" for title, score in scores.items()},
         # That warning names subjects.
         warnings=[f"{LOOK_ALIKE}." if text.startswith(LOOK_ALIKE) else text for text in metrics["warnings"]],
-        grid=layout.grid,
-        n_voxels=layout.n_voxels,
-        cleaning=Strategy(**recipe["cleaning"]).describe(),
+        layout=layout,
+        cleaning=Strategy(**recipe["cleaning"]).describe(layout.grid.point),
         chain=chain,
     )

@@ -15,6 +15,8 @@ MOST_PLOTTED = 12
 def predicted_summary(features: Features, target: str | None) -> str:
     if isinstance(features, Subjects):
         return f"Predicted {target} for {len(features)} subject(s); see predictions.tsv."
+    if features.samples.cohort.holds_maps:
+        return f"Predicted {len(features)} maps; see predictions.tsv."
     unit = "window" if features.samples.is_sliding else "event"
     return f"Predicted {len(features)} {unit}s in {len(by_run(features.items))} run(s); see predictions.tsv."
 

@@ -16,6 +16,7 @@ TITLES = {
     HEADLINE: "This model",
     "attention_path": "Attention path alone",
     "voxel_path": "Voxel path alone",
+    "connectivity_path": "Connectivity path alone",
     "linear": "Linear model alone",
     "ensemble": "Trial ensemble alone",
     "majority": "Majority class",

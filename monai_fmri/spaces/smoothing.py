@@ -3,9 +3,8 @@
 import numpy as np
 import torch
 
-from monai_fmri.spaces.base import Space
+from monai_fmri.spaces.base import SIGMA_PER_FWHM, Space
 
-SIGMA_PER_FWHM = 1 / np.sqrt(8 * np.log(2))
 VALUES_AT_ONCE = 2**19
 
 
@@ -13,9 +12,7 @@ class GaussianSmoother:
     """A `Smoother` for volumes. Wide kernels keep only every second or third voxel, which loses nothing."""
 
     def __init__(self, layout: Space, voxel_size: np.ndarray, fwhm: float) -> None:
-        self.layout, self.voxel_size, self.fwhm, self.n_voxels = layout, voxel_size, fwhm, layout.n_voxels
-        if not fwhm:
-            return
+        self.layout, self.voxel_size, self.fwhm = layout, voxel_size, fwhm
         self.kernels = [_kernel(side, fwhm / size) for side, size in zip(layout.shape, voxel_size, strict=True)]
         mask = layout.unpack(torch.ones(1, layout.n_voxels))
         reach = _along_axes(mask, self.kernels)[0]
@@ -31,8 +28,6 @@ class GaussianSmoother:
         return np.column_stack([axis[at] for axis, at in zip(centres, cells, strict=True)]) * self.voxel_size
 
     def __call__(self, packed: torch.Tensor) -> torch.Tensor:
-        if not self.fwhm:
-            return packed.float()
         rows = packed.reshape(-1, packed.shape[-1])
         smoothed = torch.empty(len(rows), self.n_voxels)
         for block, target in zip(rows.split(self.rows_at_once), smoothed.split(self.rows_at_once), strict=True):
@@ -41,8 +36,6 @@ class GaussianSmoother:
         return smoothed.reshape(*packed.shape[:-1], -1)
 
     def transposed(self, weights: torch.Tensor) -> torch.Tensor:
-        if not self.fwhm:
-            return weights
         volumes = weights.new_zeros(len(weights), self.shape.numel()).index_copy_(1, self.kept, weights)
         return self.layout.pack(_along_axes(volumes.reshape(-1, *self.shape), [kernel.T for kernel in self.kernels]))
 

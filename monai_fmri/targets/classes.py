@@ -46,7 +46,7 @@ class Classes(Target):
         return {"accuracy_by_repeat": [float(predictions.correct()[rows].mean()) for rows in predictions.by_repeat]}
 
     def summary(self, evaluation: Evaluation) -> str:
-        cases = "subjects" if self.labels.column else "events"
+        cases = "subjects" if self.labels.column else "maps" if self.labels.samples.cohort.holds_maps else "events"
         tested = f"on {evaluation.n_test} held-out {cases} from {evaluation.n_groups} {evaluation.group}(s)"
         return f"Accuracy {beside_guessing(evaluation, tested)}"
 

@@ -1,7 +1,9 @@
 """What the transforms share: tensor conversion, masks and the dictionary twin."""
 
+import json
 from collections.abc import Callable, Hashable, Mapping
 from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +14,15 @@ from monai.transforms import MapTransform
 
 from monai_fmri.errors import InputError
 from monai_fmri.files import JsonValue
-from monai_fmri.images.grids import Grid, resample_mask
+from monai_fmri.images.geometry import Geometry, geometry_from_dict, moved
+from monai_fmri.images.grids import Grid
 from monai_fmri.images.masks import read_mask
 
 # A row of a MONAI data list, whose paths become tensors as it goes through a chain.
 Item = Mapping[Hashable, JsonValue]
 MaskSource = str | Path | NdarrayOrTensor
+# The key of the metadata that tell grayordinates or parcels. It holds JSON, because a loader can collate text.
+POINTS = "points"
 
 
 def plain(image: NdarrayOrTensor) -> torch.Tensor:
@@ -46,7 +51,7 @@ class Mask:
     """A mask from a file or an array. With affines on both sides, it follows the image's grid and orientation."""
 
     def __init__(self, source: MaskSource) -> None:
-        self.grid: Grid | None = None
+        self.grid: Geometry | None = None
         if isinstance(source, str | Path):
             self.values, self.grid = read_mask(Path(source))
             return
@@ -60,20 +65,43 @@ class Mask:
         shape = tuple(image.shape[1:])
         target = grid_of(image, shape)
         if self.grid is not None and target is not None:
-            moved = resample_mask(self.values, self.grid, target)
-            if not moved.any():
+            inside = moved(self.values.astype(np.float32), self.grid, target, "the mask") >= 0.5
+            if not inside.any():
                 raise InputError("the mask covers no voxel of the image. Check that both are in one space.")
-            return np.ascontiguousarray(moved)
+            return np.ascontiguousarray(inside)
         if self.values.shape != shape:
             raise InputError(f"the mask has shape {self.values.shape}, but the image's frames have {shape}.")
         return self.values
 
 
-def grid_of(image: NdarrayOrTensor, shape: tuple[int, ...]) -> Grid | None:
+def grid_of(image: NdarrayOrTensor, shape: tuple[int, ...]) -> Geometry | None:
+    if isinstance(image, MetaTensor) and POINTS in image.meta:
+        return _parsed(image.meta[POINTS])
     # MONAI fills in the identity where a tensor has no affine.
     if not isinstance(image, MetaTensor) or np.array_equal(image.affine.numpy(), np.eye(4)):
         return None
     return Grid(shape, image.affine.numpy())
+
+
+@lru_cache(maxsize=8)
+def _parsed(points: str) -> Geometry:
+    return geometry_from_dict(json.loads(points))
+
+
+def on_points(values: torch.Tensor, grid: Geometry, image: NdarrayOrTensor | None = None) -> MetaTensor:
+    """`values` that lie on `grid`, with the other metadata of `image`."""
+    result = MetaTensor(like(values, image) if isinstance(image, MetaTensor) else values)
+    result.affine = torch.tensor(grid.affine if isinstance(grid, Grid) else np.eye(4))
+    if not isinstance(grid, Grid):
+        result.meta[POINTS] = json.dumps(grid.to_dict())
+    return result
+
+
+def repeating_absent_frames(series: np.ndarray) -> np.ndarray:
+    """In `(frames, points)`, frames that are all NaN are made to repeat another; returns which frames are not."""
+    present = ~np.isnan(series).all(axis=1)
+    series[~present] = series[present.argmax()]
+    return present
 
 
 class DictionaryTwin(MapTransform):

@@ -8,34 +8,62 @@ from monai.data import MetaTensor
 from monai.transforms import MapTransform, Transform
 from monai.utils import ensure_tuple
 
-from monai_fmri.images.headers import numeric_order, read_header, repetition_time_of
-from monai_fmri.images.voxels import as_volumes, read_chunks
-from monai_fmri.transforms.base import Item
+from monai_fmri.images.headers import Header, numeric_order, read_header, repetition_time_of
+from monai_fmri.images.values import map_number, read_all
+from monai_fmri.transforms.base import Item, on_points
+
+Paths = str | Path | Sequence[str | Path]
+
+
+def _header(path: Paths, is_run: bool) -> Header:
+    return read_header(numeric_order([Path(file) for file in ensure_tuple(path)]), is_run)
+
+
+def _as_image(values: np.ndarray, header: Header) -> MetaTensor:
+    tensor = torch.from_numpy(values)
+    image = on_points(tensor if header.grid.kind == "parcels" else tensor.nan_to_num_(0, 0, 0), header.grid)
+    image.meta |= {
+        "filename_or_obj": str(header.files[0]),
+        "original_affine": image.affine.numpy().copy(),
+        "spatial_shape": np.array(header.grid.shape),
+        "original_channel_dim": 0,
+    }
+    return image
 
 
 class LoadBold(Transform):
-    """Read a 4D image, or a list of 3D files, as a float32 `MetaTensor` shaped `(T, X, Y, Z)`; NaN becomes zero.
+    """Read a run as a float32 `MetaTensor`.
 
-    `meta["repetition_time"]` is in seconds: `repetition_time` if given, else the header's.
+    A 4D image or a list of 3D files gives `(T, X, Y, Z)`, and a CIFTI series or GIFTI pair `(T, points)`; NaN becomes
+    zero. A table gives `(T, parcels)`, in which n/a stays NaN. `meta["repetition_time"]` is in seconds:
+    `repetition_time` if given, else the header's.
     """
 
     def __init__(self, repetition_time: float | None = None) -> None:
         self.repetition_time = repetition_time
 
-    def __call__(self, path: str | Path | Sequence[str | Path]) -> MetaTensor:
-        header = read_header(numeric_order([Path(file) for file in ensure_tuple(path)]))
-        repetition_time = repetition_time_of(header, self.repetition_time)
-        chunks = [as_volumes(chunk, header.grid) for chunk in read_chunks(header)]
-        values = np.empty((header.n_frames, *header.grid.shape), np.float32)
-        np.concatenate(chunks, out=values)
-        meta = {
-            "repetition_time": repetition_time,
-            "filename_or_obj": str(header.files[0]),
-            "original_affine": header.grid.affine.copy(),
-            "spatial_shape": np.array(header.grid.shape),
-            "original_channel_dim": 0,
-        }
-        return MetaTensor(torch.from_numpy(values).nan_to_num_(0, 0, 0), torch.tensor(header.grid.affine), meta)
+    def __call__(self, path: Paths) -> MetaTensor:
+        header = _header(path, is_run=True)
+        repetition_time, values = repetition_time_of(header, self.repetition_time), read_all(header)
+        values[list(header.absent)] = np.nan
+        image = _as_image(values, header)
+        image.meta["repetition_time"] = repetition_time
+        return image
+
+
+class LoadMap(Transform):
+    """Read a ready-made map as a series of one frame. `frame`, from 0, picks it out of a file that holds several."""
+
+    def __call__(self, path: Paths, frame: int | None = None) -> MetaTensor:
+        header = _header(path, is_run=False)
+        return _as_image(read_all(header)[[map_number(header, frame, header.files[0])]], header)
+
+
+class LoadMapd(MapTransform):
+    """`LoadMap` for each of `keys`, with the item's `"frame"` if it has one."""
+
+    def __call__(self, data: Item) -> Item:
+        return {**data, **{key: LoadMap()(data[key], data.get("frame")) for key in self.key_iterator(data)}}
 
 
 class LoadBoldd(MapTransform):

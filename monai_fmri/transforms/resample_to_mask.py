@@ -1,17 +1,17 @@
 import numpy as np
 import torch
 from monai.config import KeysCollection, NdarrayOrTensor
-from monai.data import MetaTensor
 from monai.transforms import Transform
 
-from monai_fmri.images.grids import resample
-from monai_fmri.transforms.base import DictionaryTwin, Mask, MaskSource, grid_of, like, plain
+from monai_fmri.images.geometry import moved
+from monai_fmri.transforms.base import DictionaryTwin, Mask, MaskSource, grid_of, like, on_points, plain
 
 
 class ResampleToMask(Transform):
     """Bring each frame to the grid and orientation of `mask`, and zero what lies outside it.
 
     Interpolation is linear, and a coarser grid averages what it covers. Without both affines it only masks.
+    Grayordinates are matched by vertex, and parcels by name.
     """
 
     def __init__(self, mask: MaskSource) -> None:
@@ -21,11 +21,8 @@ class ResampleToMask(Transform):
         values, source, target = plain(image).float(), grid_of(image, tuple(image.shape[1:])), self.mask.grid
         if source is None or target is None:
             return like(values * torch.as_tensor(self.mask.on(image), device=values.device), image)
-        frames = np.stack([resample(frame, source, target) for frame in values.detach().cpu().numpy()])
-        moved = like(torch.from_numpy(frames * self.mask.values).to(values.device), image)
-        assert isinstance(moved, MetaTensor)
-        moved.affine = torch.tensor(target.affine)
-        return moved
+        frames = np.stack([moved(frame, source, target) for frame in values.detach().cpu().numpy()])
+        return on_points(torch.from_numpy(frames * self.mask.values).to(values.device), target, image)
 
 
 class ResampleToMaskd(DictionaryTwin):

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from monai_fmri.errors import InputError
 from monai_fmri.images.cleaning import drift_regressors, percent_gain, standardize
-from monai_fmri.transforms.base import Item, like, plain
+from monai_fmri.transforms.base import Item, like, plain, repeating_absent_frames
 
 
 class StandardizeVoxels(Transform):
@@ -14,7 +14,7 @@ class StandardizeVoxels(Transform):
 
     `scale` is `"zscore"`, `"percent"` of the voxel's mean, or `"none"`, which leaves drift and mean in. Drift is a
     polynomial with one order per 150 s, or a straight line where the repetition time is unknown. Frames that are not
-    `steady` take no part. They become zero, as do voxels that are constant, or not finite in some frame.
+    `steady`, or all NaN, take no part. They become zero, as do voxels that are constant, or not finite in some frame.
     `half_precision` rounds the z-scores as the bundles' cache does.
     """
 
@@ -28,12 +28,15 @@ class StandardizeVoxels(Transform):
     ) -> torch.Tensor:
         values = plain(image)
         series = values.detach().to("cpu", torch.float32).reshape(len(values), -1).numpy().copy()
+        present = repeating_absent_frames(series)
         series[:, ~np.isfinite(series).all(axis=0)] = 0
         repetition_time = float(getattr(image, "meta", {}).get("repetition_time", 1 / len(series)))
         regressors = drift_regressors(len(series), repetition_time)[:, : 1 if self.scale == "none" else None]
         if confounds is not None:
             regressors = np.column_stack([regressors, np.asarray(confounds, float)])
-        mean, deviation = standardize(series, regressors, None if steady is None else np.asarray(steady, bool))
+        mean, deviation = standardize(
+            series, regressors, present if steady is None else present & np.asarray(steady, bool)
+        )
         if self.half_precision:
             series[:] = series.astype(np.float16)
         if self.scale == "percent":

@@ -16,7 +16,7 @@ from monai_fmri.cohorts.windows import cut_windows
 from monai_fmri.data.prepare import prepare
 from monai_fmri.errors import InputError
 from monai_fmri.features.missing import with_frames_filled
-from monai_fmri.report.brains import Backdrop
+from monai_fmri.report.brains import backdrop_of
 from tests.studies import (
     AFFINE,
     BRAIN,
@@ -262,7 +262,7 @@ def test_units_become_millimetres(study, bits, scale):
 def test_an_oblique_scan_is_drawn_along_its_own_axes(tmp_path):
     root, turn = write_study(tmp_path, 1), nib.affines.from_matvec(nib.eulerangles.euler2mat(0.1, 0, 0.3))
     save_image(images(root)[0], load_image(images(root)[0]), turn @ AFFINE)
-    drawn = Backdrop(prepare(load_cohort(root))).image(BRAIN.astype(float))
+    drawn = backdrop_of(prepare(load_cohort(root)), load_cohort(root)).image(BRAIN.astype(float))
     np.testing.assert_allclose(drawn.affine[:3, :3], 4 * np.eye(3), atol=1e-4)
     assert drawn.get_fdata().sum() == BRAIN.sum()
 

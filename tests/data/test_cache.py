@@ -12,7 +12,7 @@ import torch
 from nilearn import signal
 
 from monai_fmri.cohorts.load import load_cohort
-from monai_fmri.data import cache
+from monai_fmri.data import cache, reading
 from monai_fmri.data.prepare import prepare
 from monai_fmri.errors import InputError, user_message
 from monai_fmri.images import voxels
@@ -81,8 +81,8 @@ def test_a_nilearn_strategy(study):
 
 
 def test_each_source_is_read_once_and_again_when_it_or_a_setting_changes(study, monkeypatch):
-    reads, read_chunks = [], cache.read_chunks
-    monkeypatch.setattr(cache, "read_chunks", lambda header: reads.append(header) or read_chunks(header))
+    reads, read_chunks = [], reading.read_chunks
+    monkeypatch.setattr(reading, "read_chunks", lambda header: reads.append(header) or read_chunks(header))
     before = first_run(study)
     first_run(study, scale="percent")
     assert len(reads) == 4
