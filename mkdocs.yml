@@ -14,6 +14,7 @@ nav:
   - index.md
   - Jobs:
       - data.md
+      - spaces.md
       - decoding.md
       - transfer.md
       - prognosis.md

@@ -9,6 +9,15 @@ from pathlib import Path
 BUNDLES = Path(__file__).parents[1] / "bundles"
 
 
+def wiring_of(bundle, **settings):
+    """The parts of a training config, to be built one by one."""
+    from monai_fmri.experiments.wiring import Wiring
+    from monai_fmri.files import read_json
+
+    metadata = {"_meta_": read_json(BUNDLES / bundle / "metadata.json")}
+    return Wiring(read_json(BUNDLES / bundle / "train.json") | metadata | settings, BUNDLES / bundle)
+
+
 def bundle_command(bundle, configs="train", **settings):
     files = [str(BUNDLES / bundle / f"{name}.json") for name in configs.split()]
     flags = [str(part) for name, value in settings.items() for part in (f"--{name}", value)]

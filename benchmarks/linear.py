@@ -11,13 +11,11 @@ from sklearn.model_selection import permutation_test_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.commands import BUNDLES, bundle_command, timed
+from benchmarks.commands import bundle_command, timed, wiring_of
 from benchmarks.timing import seconds
 from monai_fmri.cohorts.simulation.axcpt import simulate_axcpt
 from monai_fmri.cohorts.simulation.blocks import simulate_blocks
 from monai_fmri.evaluation.cross_validation import refitting_test
-from monai_fmri.experiments.wiring import Wiring
-from monai_fmri.files import read_json
 from monai_fmri.parts import KernelRidge
 
 
@@ -48,7 +46,7 @@ def permutations(side, scratch):
         simulate_axcpt(scratch / "patients", subjects=48)
         return None
     settings = {"dataset_dir": str(scratch / "patients"), "cache_dir": str(scratch), "target": "responder"}
-    wiring = Wiring(read_json(BUNDLES / "axcpt/train.json") | settings, BUNDLES)
+    wiring = wiring_of("axcpt", **settings)
     cases, splits = wiring["study"].cases, wiring["study"].splits[:5]
     widths = cases.features.space.smoothing_widths
     features, _, _ = (

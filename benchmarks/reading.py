@@ -2,6 +2,7 @@
 
 import shutil
 
+import nibabel as nib
 import numpy as np
 import torch
 from monai.data import PersistentDataset
@@ -20,6 +21,7 @@ from monai_fmri.transforms import CropToMask
 
 GRID = Grid((91, 109, 91), affines.from_matvec(np.diag([-2.0, 2, 2]), [90, -126, -72]))
 N_FRAMES = 284
+EVENTS = [{"onset": 10 + 30 * index, "duration": 14, "trial_type": "ab"[index % 2]} for index in range(6)]
 IMAGE = "hcp_size/sub-01/func/sub-01_task-x_bold.nii.gz"
 
 
@@ -34,8 +36,7 @@ def write_run(scratch):
         mask, data = brain(), np.zeros((*GRID.shape, N_FRAMES), np.float32, order="F")
         data[mask] = np.random.default_rng(0).normal(10_000, 150, (mask.sum(), N_FRAMES))
         write_image(scratch / IMAGE, data, GRID, repetition_time=0.72, simulated=True)
-        events = [{"onset": 10 + 30 * index, "duration": 14, "trial_type": "ab"[index % 2]} for index in range(6)]
-        write_table(scratch / IMAGE.replace("bold.nii.gz", "events.tsv"), events)
+        write_table(scratch / IMAGE.replace("bold.nii.gz", "events.tsv"), EVENTS)
 
 
 def prepared(scratch, cache="cache"):
@@ -75,6 +76,39 @@ def prepare_run(side, scratch):
         [str(scratch / IMAGE)], Compose([Lambda(as_cropped_volumes, track_meta=False)]), scratch / "whole_run"
     )[0]
     return {"seconds": taken, "disk_mb": megabytes(scratch / "whole_run")}
+
+
+def prepare_cifti(side, scratch, n_runs=4):
+    """Runs of 91,282 grayordinates by 405 frames. Each side parses a header for each, as in a cohort."""
+    paths = [scratch / f"cifti/sub-{n}/func/sub-{n}_task-x_space-fsLR_bold.dtseries.nii" for n in range(n_runs)]
+    if side == "setup":
+        for seed, path in enumerate(paths):
+            write_cifti_run(path, seed)
+        return None
+
+    def ours():
+        shutil.rmtree(scratch / "cold", ignore_errors=True)
+        prepare(load_cohort(scratch / "cifti"), cache_dir=scratch / "cold")
+
+    def peer():
+        for path in paths:
+            signal.clean(nib.load(path).get_fdata(dtype=np.float32), detrend=True, standardize="zscore_sample")
+
+    return {"seconds": seconds(ours if side == "ours" else peer, 2, 0) / n_runs}
+
+
+def write_cifti_run(path, seed):
+    models, below = nib.cifti2.BrainModelAxis, np.zeros(GRID.shape, bool)
+    below.flat[np.flatnonzero(brain())[:31_870]] = True
+    left, right = (
+        models.from_surface(np.arange(count), 32_492, f"cortex_{side}")
+        for side, count in (("left", 29_696), ("right", 29_716))
+    )
+    axes = nib.cifti2.SeriesAxis(0, 0.72, 405), left + right + models.from_mask(below, "brain_stem", GRID.affine)
+    path.parent.mkdir(parents=True)
+    values = np.random.default_rng(seed).normal(10_000, 150, (405, 91_282)).astype(np.float32)
+    nib.Cifti2Image(values, axes).to_filename(path)
+    write_table(path.with_name(path.name.replace("space-fsLR_bold.dtseries.nii", "events.tsv")), EVENTS)
 
 
 def window_read(side, scratch):

@@ -14,6 +14,7 @@ MODULES = {
     "trial_step": "steps",
     "default_step": "steps",
     "prepare_run": "reading",
+    "prepare_cifti": "reading",
     "window_read": "reading",
     "frozen_epoch": "embeddings",
     "sliding_inference": "embeddings",

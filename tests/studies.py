@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 from nilearn.glm.first_level import compute_regressor
 
-from monai_fmri.experiments.wiring import Wiring
 from monai_fmri.targets.results import Estimate, Evaluation
 
 ROOT = Path(__file__).parents[1]
@@ -178,8 +177,3 @@ def evaluation_of(score, low=None, **fields):
     scores = dict.fromkeys(("accuracy", "balanced_accuracy", "auc"), Estimate(score, [low or score - 0.2, score + 0.2]))
     sizes = {"classes": ["a", "b"], "n_test": 50, "n_groups": 50, "group": "subject", "simulated": True}
     return Evaluation(**{"scores": scores, "guessing": dict.fromkeys(scores, 0.5), "baselines": {}} | sizes | fields)
-
-
-def wiring_of(bundle, **settings):
-    folder = ROOT / "bundles" / bundle
-    return Wiring(json.loads((folder / "train.json").read_text()) | settings, folder)

@@ -2,10 +2,10 @@ import argparse
 import json
 import logging
 
-from benchmarks.studies import accuracy, error_rates, feeding, nulls, resources, restarts
+from benchmarks.studies import accuracy, error_rates, feeding, nulls, real, resources, restarts
 
 STUDIES = {
-    "haxby": accuracy.haxby,
+    "real": real.real,
     "errors": accuracy.errors,
     "transfer": accuracy.transfer,
     "nulls": nulls.nulls,
@@ -24,7 +24,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.studies")
     parser.add_argument("name", choices=STUDIES)
     parser.add_argument(
-        "arguments", nargs="*", help="haxby: the data folder; commands: small or large; nulls: the number of draws"
+        "arguments",
+        nargs="*",
+        help="real: the data folder, and any rows; commands: small or large; nulls: the number of draws",
     )
     options = parser.parse_args()
     logging.disable(logging.INFO)

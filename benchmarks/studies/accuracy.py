@@ -1,23 +1,11 @@
 """Accuracy with default settings."""
 
 import tempfile
-import time
 from pathlib import Path
 
 from benchmarks.linear import files_to_scores, whole_brain_study
 from monai_fmri import api
 from monai_fmri.cohorts.simulation.blocks import simulate_blocks
-
-
-def haxby(folder):
-    results = {}
-    for seed in range(3):
-        with tempfile.TemporaryDirectory() as out:
-            start = time.perf_counter()
-            metrics = api.run("band", dataset_dir=folder, folds=4, seed=seed, output_dir=out).metrics
-        paths = {path: metrics["baselines"][path]["accuracy"] for path in ("attention_path", "voxel_path")}
-        results[seed] = {"accuracy": metrics["accuracy"], **paths, "seconds": round(time.perf_counter() - start)}
-    return results
 
 
 def errors():

@@ -12,12 +12,11 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from benchmarks.commands import wiring_of
 from monai_fmri import api
 from monai_fmri.cohorts.simulation.axcpt import simulate_axcpt
 from monai_fmri.cohorts.simulation.blocks import simulate_blocks
 from monai_fmri.evaluation.cross_validation import cross_validate
-from monai_fmri.experiments.wiring import Wiring
-from monai_fmri.files import read_json, resource
 from monai_fmri.parts import KernelRidge, Splitter, TwoClasses
 
 
@@ -32,9 +31,7 @@ def prognosis_null(seed, outcomes=25, permutations=199):
             f"{scratch}/data", subjects=48, trials=24, effect=0, fingerprint=2, voxel_size=20, seed=seed
         )
         settings = {"dataset_dir": str(data), "cache_dir": scratch, "target": "responder"}
-        bundle = resource("bundles") / "axcpt"
-        wiring = Wiring(read_json(bundle / "train.json") | settings, bundle)
-        cases, rows = wiring["cases"], []
+        cases, rows = wiring_of("axcpt", **settings)["cases"], []
         for draw in range(seed * outcomes, (seed + 1) * outcomes):
             labels = replace(cases.target.labels, y=np.random.default_rng([draw, 7]).permutation(len(cases.y)) % 2)
             cases.target, splits = TwoClasses(labels), Splitter(5, seed=draw).split(cases.groups, labels)[:5]

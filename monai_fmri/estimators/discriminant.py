@@ -48,17 +48,17 @@ def shrunk(differences: torch.Tensor, strength: torch.Tensor, threshold: float) 
 
 
 class FoldModel:
-    """Class means and covariance from some inner folds. `differences` and `whitened` are `(classes, bins, voxels)`."""
+    """Class means and covariance from some inner folds. `differences` is `(classes, bins, voxels)`."""
 
     def __init__(self, statistics: ClassStatistics, folds: list[int], noise_model: NoiseModel) -> None:
         self.differences, self.grand = statistics.means(folds)
         residuals, fold_of = statistics.residuals(folds, self.differences + self.grand)
-        self.covariance = noise_model(residuals, fold_of)
-        self.whitened, self.counts = self.covariance.solve(self.differences), statistics.counts[folds].sum(dim=0)
+        self.covariance, self.counts = noise_model(residuals, fold_of), statistics.counts[folds].sum(dim=0)
 
     def weights(self, course: torch.Tensor, thresholds: Sequence[float]) -> tuple[torch.Tensor, torch.Tensor]:
         """`w`, `(thresholds × classes, voxels)`, and `w . m`, for bins weighted by `course`."""
-        differences, whitened = course @ self.differences, course @ self.whitened
+        differences = course @ self.differences
+        whitened = self.covariance.solve(differences)
         # Only what the noise's shared components do not account for is judged voxel by voxel.
         specific = differences - self.covariance.shared_part(whitened)
         strength = (self.counts @ (specific * whitened)).abs().clamp_min(1e-30)
@@ -67,16 +67,28 @@ class FoldModel:
         return weights, weights @ (course @ self.grand)
 
 
-def time_course(statistics: ClassStatistics, models: list[FoldModel]) -> torch.Tensor:
-    """The weights `a` of the bins: the leading eigenvector of the cross-validated Mahalanobis products between bins.
+def fold_products(statistics: ClassStatistics, fold: int, covariance: Covariance) -> torch.Tensor:
+    """`(folds, bins, bins)`: the Mahalanobis products `sum over classes k of s_k(fold) C^-1 s_k(g)' / n_k`.
 
-    Those are `sum over folds f and classes k of d_k(without f) C^-1 n_k d_k(f)'`. Noise is independent between folds,
-    so it adds nothing to them on average (Walther et al. 2016).
+    `s_k(g)` sums class k's departures from the grand mean in fold g. Noise is independent between folds, so it adds
+    nothing to these on average (Walther et al. 2016). The product of `fold` with itself is left at zero.
     """
-    products = torch.zeros(statistics.sums.shape[2], statistics.sums.shape[2])
-    for model, sums, counts in zip(models, statistics.sums, statistics.counts, strict=True):
-        products += (model.whitened @ (sums - counts[:, None, None] * model.grand).transpose(1, 2)).sum(dim=0)
-    course = torch.linalg.eigh(products + products.T).eigenvectors[:, -1]
+    sums, counts = statistics.sums, statistics.counts[..., None, None]
+    products, grand = torch.zeros(len(sums), sums.shape[2], sums.shape[2]), sums.sum(dim=(0, 1)) / counts.sum()
+    whitened = covariance.solve(sums[fold] - counts[fold] * grand) / counts.sum(dim=0).clamp_min(1)
+    for other in (other for other in range(len(sums)) if other != fold):
+        products[other] = (whitened @ (sums[other] - counts[other] * grand).mT).sum(dim=0)
+    return products
+
+
+def time_course(products: torch.Tensor, without: int | None = None) -> torch.Tensor:
+    """The weights `a` of the bins: the leading eigenvector of the sum of `products`, `(folds, folds, bins, bins)`.
+
+    A fold is scored with a course that was found `without` it, or a dozen free weights would fit its noise.
+    """
+    folds = [fold for fold in range(len(products)) if fold != without or len(products) < 3]
+    total = products[folds][:, folds].sum(dim=(0, 1))
+    course = torch.linalg.eigh(total + total.T).eigenvectors[:, -1]
     return course * course[course.abs().argmax()].sign()
 
 
@@ -180,9 +192,8 @@ class Discriminant(Estimator[Events]):
             if X.space.n_voxels > self.large_space:
                 del widths[1:-2]
                 # Fine patterns seldom carry over to other subjects.
-                may_stop = not isinstance(X, Maps) and len(set(zip(X.subjects, folds, strict=True))) == len(
-                    set(X.subjects)
-                )
+                is_across_subjects = len(set(zip(X.subjects, folds, strict=True))) == len(set(X.subjects))
+                may_stop = is_across_subjects and not isinstance(X, Maps)
         best = None
         for fwhm in sorted(widths, reverse=True):
             candidate = min(self._candidates(X, X.smoothed(fwhm), events, folds, fit), key=Candidate.mean_loss)
@@ -204,17 +215,20 @@ class Discriminant(Estimator[Events]):
         every_fold = range(len(statistics.counts))
         noise_model = self._noise_model(X, inputs.smoother)
 
-        def without(fold: int) -> FoldModel:
-            return FoldModel(statistics, [other for other in every_fold if other != fold], noise_model)
+        def without(fold: int) -> tuple[FoldModel, torch.Tensor]:
+            model = FoldModel(statistics, [other for other in every_fold if other != fold], noise_model)
+            return model, fold_products(statistics, fold, model.covariance)
 
         def held_out_scores(fold: int) -> torch.Tensor:
-            weights, offsets = models[fold].weights(course, self.thresholds)
+            own_course = time_course(products, without=fold)
+            weights, offsets = models[fold].weights(own_course, self.thresholds)
             held_out = [events[at] for at in np.flatnonzero(folds == fold)]
-            return inputs.scores(held_out, weights, binning @ course) - offsets
+            return inputs.scores(held_out, weights, binning @ own_course) - offsets
 
         with side_by_side(without, every_fold) as made:
-            models = list(made)
-        course = time_course(statistics, models)
+            models, each = zip(*made, strict=True)
+        products = torch.stack(each)
+        course = time_course(products)
         with side_by_side(held_out_scores, every_fold) as parts:
             all_scores = torch.cat(list(parts))[folds.argsort(kind="stable").argsort()]
         for threshold, scores in zip(self.thresholds, all_scores.chunk(len(self.thresholds), dim=1), strict=True):

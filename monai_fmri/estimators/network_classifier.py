@@ -20,7 +20,7 @@ from monai_fmri.errors import InputError
 from monai_fmri.estimators.base import Estimator, Fit
 from monai_fmri.estimators.precomputed import Embeddings
 from monai_fmri.estimators.stages import MakePredictor, MakeTrainer, Stage, train
-from monai_fmri.estimators.warm_start import Slowed, follow_the_cortex, warm_start
+from monai_fmri.estimators.warm_start import follow_the_cortex, warm_start
 from monai_fmri.features.events import Events
 from monai_fmri.networks.band import AttentionPath, FrameSupervision
 from monai_fmri.networks.encoders import ShortcutEncoder
@@ -62,7 +62,6 @@ class NetworkClassifier(Estimator[Events]):
         for module in list(self.path.modules()):
             if isinstance(module, ShortcutEncoder) and parametrize.is_parametrized(module.shortcut):
                 parametrize.remove_parametrizations(module.shortcut, "weight")
-                parametrize.remove_parametrizations(module.from_maps, "weight")
         return self
 
     def predict(self, X: Events) -> np.ndarray:
@@ -130,9 +129,6 @@ class NetworkClassifier(Estimator[Events]):
             if isinstance(module, ShortcutEncoder):
                 whitened = warm_start(module, training, self.pretrained)
                 parametrize.register_parametrization(module.shortcut, "weight", whitened, unsafe=True)
-                parametrize.register_parametrization(
-                    module.from_maps, "weight", Slowed(module.from_maps.weight.detach()), unsafe=True
-                )
             elif isinstance(module, Rescale) and is_raw:
                 mean, deviation = X.store.intensity_scale(list(by_run(training.data)))
                 module.mean.fill_(mean)

@@ -18,7 +18,7 @@ from monai_fmri.spaces.base import Space
 MOST_WINDOWS = 2000
 KEPT_VALUES = 2**24
 TIME_BINS = 6
-NOISE_FRAMES = 1024
+NOISE_FRAMES = 2048
 
 
 class Whitened(nn.Module):
@@ -33,7 +33,7 @@ class Whitened(nn.Module):
     directions: torch.Tensor
     damping: torch.Tensor
 
-    def __init__(self, start: torch.Tensor, residuals: torch.Tensor, rank: int = 48) -> None:
+    def __init__(self, start: torch.Tensor, residuals: torch.Tensor, rank: int = 128) -> None:
         super().__init__()
         inside = residuals.any(dim=0)
         factors = factor_covariance(residuals[:, inside], rank).factors if inside.any() else torch.empty(0, 0)
@@ -50,23 +50,6 @@ class Whitened(nn.Module):
 
     def right_inverse(self, weights: torch.Tensor) -> torch.Tensor:
         """Training begins at `start`."""
-        return torch.zeros_like(weights)
-
-
-class Slowed(nn.Module):
-    """For training a linear map at a share of the pace: its weights are `start + pace * learned`."""
-
-    start: torch.Tensor
-
-    def __init__(self, start: torch.Tensor, pace: float = 0.1) -> None:
-        super().__init__()
-        self.pace = pace
-        self.register_buffer("start", start.clone(), persistent=False)
-
-    def forward(self, learned: torch.Tensor) -> torch.Tensor:
-        return self.start + self.pace * learned
-
-    def right_inverse(self, weights: torch.Tensor) -> torch.Tensor:
         return torch.zeros_like(weights)
 
 
@@ -126,7 +109,8 @@ def warm_start(
     else:
         directions = _shared_directions(kept, focus, -(-encoder.embedding_size // 4))
         encoder.shortcut.weight.zero_()[: len(directions)] = directions / encoder.shortcut.gain
-        encoder.from_maps.weight.zero_()
+        if encoder.from_maps is not None:
+            encoder.from_maps.weight.zero_()
     encoder.focus.copy_(focus.reshape(encoder.focus.shape))
     residuals = torch.cat([frames - sums[label][bins] / counts[label] for label, bins, frames in noise])
     return Whitened(encoder.shortcut.weight, residuals * focus)

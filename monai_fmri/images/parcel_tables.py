@@ -138,11 +138,10 @@ def check_frames_by_parcels(path: Path, table: ParcelTable) -> None:
     # Of means over rows and over columns: their variance in units of what independent values would give.
     of_rows, of_columns = (values.mean(axis=axis).var() * values.shape[axis] / variance for axis in (1, 0))
     along, down = np.mean(centred[:, 1:] * centred[:, :-1]) / variance, np.mean(centred[1:] * centred[:-1]) / variance
-    is_demeaned, has_baselines = (
-        of_rows < 1e-3 < of_columns / 100,
-        of_rows > 30 * values.shape[1] * (1 + of_columns / len(values)),
-    )
-    if of_columns > 1e-2 and (has_baselines or along > max(0.5, down + 0.3) or (is_demeaned and along > down - 0.1)):
+    has_baselines = of_rows > 30 * values.shape[1] * (1 + of_columns / len(values))
+    is_demeaned = of_rows < 1e-3 < of_columns / 100 and along > down - 0.1
+    is_slow = along > down + 0.3 and (along > 0.5 or of_rows < 0.1)
+    if of_columns > 1e-2 and (has_baselines or is_demeaned or is_slow):
         raise InputError(
             f"{path}: seems to be saved as parcels by frames, for each of its {len(table.values)} rows behaves as a "
             "time series. Transpose it. If its columns are parcels, name them in a header."

@@ -63,7 +63,7 @@ class ShortcutEncoder(nn.Module):
         self.coarsen, self.embedding_size = coarsen, embedding_size
         self.register_buffer("focus", torch.ones(coarsen.shape))
         self.input_noise, self.embedding_noise = GaussianNoise(input_noise), GaussianNoise(embedding_noise)
-        self.from_maps = SlowLinear(n_features, embedding_size)
+        self.from_maps = SlowLinear(n_features, embedding_size) if n_features else None
         self.shortcut = SlowLinear(math.prod(coarsen.shape), embedding_size)
         self.map_layers = {"input_noise": (coarsen.step, (coarsen.step - 1) / 2)}
 
@@ -72,11 +72,14 @@ class ShortcutEncoder(nn.Module):
 
     def forward(self, frames: torch.Tensor) -> torch.Tensor:
         coarse = self.input_noise(self.coarsen(frames) * self.focus)
-        return self.embedding_noise(self.from_maps(self.features(coarse).flatten(1)) + self.shortcut(coarse.flatten(1)))
+        embeddings = self.shortcut(coarse.flatten(1))
+        if self.from_maps is not None:
+            embeddings = embeddings + self.from_maps(self.features(coarse).flatten(1))
+        return self.embedding_noise(embeddings)
 
 
 class CompactEncoder(ShortcutEncoder):
-    """For volumes: a narrow ResNet whose last map is flattened."""
+    """For volumes: a narrow ResNet whose last map is flattened. A `width` of 0 leaves only the shortcut."""
 
     def __init__(
         self,
@@ -90,17 +93,21 @@ class CompactEncoder(ShortcutEncoder):
         coarsen = Coarsen(shape, max_voxels)
         n_features = 2 * width * math.prod(-(-side // 4) for side in coarsen.shape)
         super().__init__(coarsen, n_features, embedding_size, input_noise, embedding_noise)
-        self.resnet = nn.Sequential(
-            nn.Conv3d(1, width, 3, stride=2, padding=1, bias=False),
-            nn.BatchNorm3d(width),
-            nn.ReLU(),
-            ResNetBlock(width, 2 * width, stride=2, downsample=nn.Conv3d(width, 2 * width, 1, stride=2)),
-        )
+        self.resnet = _narrow_resnet(width) if width else nn.Identity()
         # Convolutions vectorise along the last axis, which for a single slice would have one voxel.
         self.thinnest_first = [0, 1, *sorted((2, 3, 4), key=lambda axis: shape[axis - 2] > 2)]
 
     def features(self, coarse: torch.Tensor) -> torch.Tensor:
         return self.resnet(coarse.permute(self.thinnest_first))
+
+
+def _narrow_resnet(width: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv3d(1, width, 3, stride=2, padding=1, bias=False),
+        nn.BatchNorm3d(width),
+        nn.ReLU(),
+        ResNetBlock(width, 2 * width, stride=2, downsample=nn.Conv3d(width, 2 * width, 1, stride=2)),
+    )
 
 
 class SurfaceEncoder(ShortcutEncoder):

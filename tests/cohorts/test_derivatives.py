@@ -85,11 +85,17 @@ def test_two_templates_or_cohorts_are_never_pooled(study):
     assert reasons(load_cohort(study)) == {f"not there in {MNI}": 1}
 
 
-@pytest.mark.parametrize("ending", ["desc-hmc_boldref.nii.gz", "space-fsLR_den-91k_bold.dtseries.nii"])
-def test_derivatives_that_cannot_be_used_never_give_way_to_the_raw_scans(study, ending):
+@pytest.mark.parametrize(
+    ("ending", "cause"),
+    [
+        ("desc-hmc_boldref.nii.gz", "holds no preprocessed volumes.*--level full"),
+        ("space-fsLR_den-91k_bold.dtseries.nii", "not a readable CIFTI-2 file"),
+    ],
+)
+def test_derivatives_that_cannot_be_used_never_give_way_to_the_raw_scans(study, ending, cause):
     folder = derive(study, study / "derivatives/prep", ending)
     for start in (study, folder):
-        with pytest.raises(InputError, match="holds no preprocessed volumes.*--level full"):
+        with pytest.raises(InputError, match=cause):
             load_cohort(start)
 
 

@@ -15,7 +15,7 @@ from monai_fmri.cohorts.load import load_cohort
 from monai_fmri.data import cache, reading
 from monai_fmri.data.prepare import prepare
 from monai_fmri.errors import InputError, user_message
-from monai_fmri.images import voxels
+from monai_fmri.images import nifti
 from monai_fmri.images.cleaning import percent_gain
 from tests.studies import BRAIN, MOTION, add_confounds, head_motion, images, load_image, save_image, save_table
 
@@ -136,7 +136,7 @@ def test_voxels_that_start_late_or_turn_bad_read_the_same_in_chunks_of_any_size(
     for index, (place, frame) in enumerate(zip(map(tuple, places), frames, strict=True)):
         data[place][slice(frame) if index % 2 else -frame] = 0 if index % 2 else np.nan
     save_image(images(study)[0], data)
-    monkeypatch.setattr(voxels, "CHUNK_BYTES", (1 + 2 * seed) * data[..., 0].nbytes)
+    monkeypatch.setattr(nifti, "CHUNK_BYTES", (1 + 2 * seed) * data[..., 0].nbytes)
     store, good = prepare(load_cohort(study), scale="none"), BRAIN & np.isfinite(data).all(axis=3)
     np.testing.assert_array_equal(store.layout.mask, good)
     np.testing.assert_allclose(store.series(0), data[good].T, atol=1)

@@ -42,7 +42,7 @@ def test_a_gap_that_patients_share_is_left_out_for_everyone(tmp_path, prognose):
         add_mask(image, TIGHT)
     result = prognose(root, folds=4)
     np.testing.assert_array_equal(api.load_model(result.output_dir).layout.mask, TIGHT)
-    assert result.metrics["p_value"] > 0.05 and "35 voxel(s) (17% of the brain) are left out" in page_of(result)
+    assert result.metrics["p_value"] > 0.05 and "35 voxels (17% of the brain) are left out" in page_of(result)
 
 
 def test_one_subjects_large_gap_costs_the_others_nothing(tmp_path, decode):

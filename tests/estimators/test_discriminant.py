@@ -3,12 +3,15 @@ import pytest
 import torch
 from scipy import ndimage
 
+from monai_fmri import parts
 from monai_fmri.cohorts.load import load_cohort
 from monai_fmri.cohorts.samples import labels_of
 from monai_fmri.cohorts.windows import cut_windows
 from monai_fmri.data.prepare import prepare
+from monai_fmri.estimators.calibration import log_losses
 from monai_fmri.features import events
 from monai_fmri.parts import Discriminant, Events
+from tests.other_spaces import write_coupled_study
 from tests.studies import BRAIN, SHAPE, images, load_image, save_image, write_study
 
 
@@ -58,3 +61,15 @@ def test_a_mask_of_a_few_voxels_is_decoded(clean_study, decode, tmp_path, n_voxe
     mask[1 : 1 + n_voxels, 1, 1] = 1
     region = str(save_image(tmp_path / "mask.nii", mask))
     assert decode(clean_study, mask=region, folds=4, smoothing=None).metrics["accuracy"] > 0.75
+
+
+def test_the_inner_cross_validation_finds_nothing_in_noise(tmp_path):
+    """With few parcels and many frames, a time course that had seen the held-out fold would tell its classes."""
+    losses = []
+    for seed in range(4):
+        cohort = parts.read_cohort(None, data_list=write_coupled_study(tmp_path / str(seed), 8, seed))
+        samples = parts.cut_windows(cohort)
+        y = parts.event_labels(samples).y
+        held_out = parts.Discriminant().fit(parts.Events(samples, parts.prepare(cohort)), y).record.held_out
+        losses.append(log_losses(torch.tensor(held_out), torch.tensor(y)).mean())
+    assert np.mean(losses) > 0.62

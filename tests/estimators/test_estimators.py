@@ -7,10 +7,12 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 
+from benchmarks.commands import wiring_of
 from monai_fmri import parts
 from monai_fmri.estimators.controls import Control
 from monai_fmri.tensor_files import load_tensors, save_tensors
-from tests.studies import pattern, save_table, tables, wiring_of, write_patients, write_study
+from tests.other_spaces import write_coupled_study
+from tests.studies import pattern, save_table, tables, write_patients, write_study
 
 OUTCOMES = ["yes", "no"] * 6
 BAND = {"epochs": 2, "least_steps": 4, "smoothing": [0, 8]}
@@ -18,6 +20,7 @@ AXCPT = {"target": "better", "folds": 3, "epochs": 2, "ensemble_epochs": 2, "tri
 # The bundle, the id of its config, and whether so brief a fit must find the planted effect.
 ESTIMATORS = {
     "Discriminant": ("band", "voxel_path", True),
+    "ConnectivityRidge": ("band", "connectivity_path", True),
     "NetworkClassifier": ("band", "attention_path", False),
     "Blend": ("band", "estimator", True),
     "KernelRidge": ("axcpt", "linear", True),
@@ -34,7 +37,9 @@ def test_every_estimator_is_covered():
 def fitted(name, root, folder):
     """The estimator after a fit to the first split, and a way to make an untrained one."""
     bundle, id, _ = ESTIMATORS[name]
-    wiring = wiring_of(bundle, dataset_dir=root, **(BAND if bundle == "band" else AXCPT))
+    data_list = root / "runs.tsv" if (root / "runs.tsv").exists() else None
+    settings = BAND | ({"smoothing": None} if data_list else {}) if bundle == "band" else AXCPT
+    wiring = wiring_of(bundle, dataset_dir=root, data_list=data_list, **settings)
     cases, split = wiring["study"].cases, wiring["study"].splits[0]
     fold = cases.fold(split, folder=folder)
 
@@ -64,7 +69,10 @@ def swap_test_labels(root, subjects):
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_fit_predict_store_load_and_blindness_to_test_labels(name, tmp_path, monkeypatch):
     root, is_band = tmp_path / "study", ESTIMATORS[name][0] == "band"
-    write_study(root, 6) if is_band else write_patients(root, OUTCOMES, lambda subject: 3 * pattern(1) * (subject % 2))
+    if is_band:
+        (write_coupled_study if name == "ConnectivityRidge" else write_study)(root, 6)
+    else:
+        write_patients(root, OUTCOMES, lambda subject: 3 * pattern(1) * (subject % 2))
     first = fitted(name, root, tmp_path / "first")
     estimator, logits = first.estimator, first.estimator.predict(first.X_test)
     assert type(estimator).__name__ == name and len(estimator.describe()) > 20

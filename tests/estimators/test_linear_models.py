@@ -5,11 +5,12 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
+from benchmarks.commands import wiring_of
 from monai_fmri.engines.losses import site_discrepancy
 from monai_fmri.estimators.calibration import blend_weight, fit_scale
 from monai_fmri.estimators.ridge_average import ridge_operators
 from monai_fmri.parts import KernelRidge
-from tests.studies import tables, wiring_of, write_patients
+from tests.studies import tables, write_patients
 
 
 def test_the_scale_recovers_a_known_temperature():

@@ -4,16 +4,25 @@ import json
 
 import nibabel as nib
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
+from monai_fmri.images.gifti import Mesh
+from monai_fmri.images.grayordinates import Grayordinates, Structure
 from monai_fmri.images.grids import Grid, bounding_box
+from monai_fmri.images.parcel_names import ParcelNames
 from monai_fmri.spaces.base import Space
+from monai_fmri.spaces.kinds import space_from_dict, space_on
 from monai_fmri.spaces.volume import Volume
+from tests.other_spaces import sheet
 from tests.studies import AFFINE, BRAIN, SHAPE
 
 FLIPPED = AFFINE @ np.array([[-1, 0, 0, SHAPE[0] - 1], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
 SLICE = BRAIN[:, :, 3:4]
+SOME, MESH = np.arange(210) % 9 > 0, Mesh(None, *sheet())
+CORTEX = Grayordinates.of_hemispheres(105, 105)
+WITH_VOXELS = Grayordinates((*CORTEX.structures, Structure("THALAMUS_LEFT", 0, np.arange(40))), Grid(SHAPE, AFFINE))
 # Each space, and what a reader of its files finds at its analysed points.
 SPACES = {
     "volume": (
@@ -23,6 +32,15 @@ SPACES = {
     "one slice": (
         Volume(Grid(SLICE.shape, AFFINE), Grid(SLICE.shape, AFFINE), SLICE, bounding_box(SLICE)),
         lambda path: nib.load(path).get_fdata()[SLICE].T,
+    ),
+    "gifti": (
+        space_on(CORTEX, SOME, meshes=[MESH, MESH]),
+        lambda *paths: np.hstack([nib.load(path).agg_data() for path in paths])[:, SOME],
+    ),
+    "cifti": (space_on(WITH_VOXELS, np.ones(250, bool), meshes=[MESH, MESH]), lambda path: nib.load(path).get_fdata()),
+    "parcels": (
+        space_on(ParcelNames(210), SOME),
+        lambda path: pd.read_csv(path, sep="\t").dropna()[["frame_1", "frame_2"]].to_numpy("f4").T,
     ),
 }
 
@@ -45,7 +63,7 @@ def test_unpacking_is_undone_and_adds_only_zeros(space):
 
 
 def test_a_stored_space_is_the_same(space):
-    stored, packed = type(space).from_dict(json.loads(json.dumps(space.to_dict()))), torch.randn(space.n_voxels)
+    stored, packed = space_from_dict(json.loads(json.dumps(space.to_dict()))), torch.randn(space.n_voxels)
     assert torch.equal(stored.unpack(packed), space.unpack(packed)) and stored.to_dict() == space.to_dict()
 
 
@@ -64,5 +82,6 @@ def test_smoothing_damps_noise_and_has_the_right_transpose(space):
 def test_a_written_map_is_read_back_by_another_library(name, tmp_path):
     space, read = SPACES[name]
     packed = torch.randn(2, space.n_voxels)
-    space.write(tmp_path / "map.nii.gz", space.unpack(packed).numpy(), 2.0, simulated=True)
-    np.testing.assert_array_equal(read(tmp_path / "map.nii.gz"), packed)
+    paths = [tmp_path / f"map{ending}" for ending in space.endings]
+    space.write(paths, space.unpack(packed).numpy(), 2.0, simulated=True)
+    np.testing.assert_array_equal(read(*paths), packed)

@@ -25,6 +25,8 @@ ARGUMENTS = {
 }
 # These need a run's repetition time and an onset, and are tested against the bundles in `test_chain.py`.
 OF_A_RUN = ("EventWindow", "TrialFrames")
+# These change the form of the data, and are tested against other libraries.
+OF_ANOTHER_FORM = ("LoadBold", "LoadMap", "Parcellate", "Connectivity")
 every_transform = pytest.mark.parametrize("name", ARGUMENTS)
 
 
@@ -43,7 +45,7 @@ def seeded(name, twin=False, seed=3):
 
 def test_every_transform_is_covered_and_has_a_twin():
     assert set(transforms.__all__) == {
-        name + ending for name in (*ARGUMENTS, "LoadBold", *OF_A_RUN) for ending in ("", "d")
+        name + ending for name in (*ARGUMENTS, *OF_ANOTHER_FORM, *OF_A_RUN) for ending in ("", "d")
     }
 
 
