@@ -17,6 +17,7 @@ nav:
       - spaces.md
       - decoding.md
       - transfer.md
+      - outcome.md
       - prognosis.md
       - clusters.md
       - sharing.md

@@ -15,7 +15,7 @@ from benchmarks.commands import bundle_command, timed, wiring_of
 from benchmarks.timing import seconds
 from monai_fmri.cohorts.simulation.axcpt import simulate_axcpt
 from monai_fmri.cohorts.simulation.blocks import simulate_blocks
-from monai_fmri.evaluation.cross_validation import refitting_test
+from monai_fmri.evaluation.permutations import Permutations
 from monai_fmri.parts import KernelRidge
 
 
@@ -56,7 +56,7 @@ def permutations(side, scratch):
     )
 
     def ours():
-        refitting_test("linear", KernelRidge(), cases, splits, 1000, 0)
+        Permutations(cases, splits, 1000, 0).refitting_test(KernelRidge())
 
     def peer():
         folds = [(cases.rows_of(split.train + split.validation), cases.rows_of(split.test)) for split in splits]

@@ -17,7 +17,7 @@ from monai_fmri.experiments.models import BUNDLE_OF_KIND, TrainedModel, load_mod
 from monai_fmri.experiments.network_inputs import network_inputs as inputs_of
 from monai_fmri.experiments.settings import LITERAL, Verbatim, refuse_unknown
 from monai_fmri.experiments.wiring import Wiring
-from monai_fmri.files import read_json, resource
+from monai_fmri.files import read_json, read_text, resource
 from monai_fmri.tables import Row, unescaped
 
 __all__ = ["Result", "TrainedModel", "load_model", "network_inputs", "predict", "run"]
@@ -37,7 +37,8 @@ class Result:
     @property
     def predictions(self) -> pd.DataFrame:
         """The content of `predictions.tsv`, with ids and classes as text."""
-        text = dict.fromkeys(("subject", "run", "label", "predicted"), str)
+        is_number = "\tpredicted_low\t" in read_text(self.output_dir / "predictions.tsv").partition("\n")[0]
+        text = dict.fromkeys(("subject", "run", *([] if is_number else ["label", "predicted"])), str)
         table = pd.read_csv(self.output_dir / "predictions.tsv", sep="\t", dtype=text, keep_default_na=False)
         return table.assign(**{name: table[name].map(unescaped) for name in text if name in table})
 
@@ -46,7 +47,7 @@ def run(bundle: str | Path, config: str | Sequence[str] = "train", **settings: A
     """Do what `python -m monai.bundle run` does, raising `InputError` for a mistake in the data or settings.
 
     Args:
-        bundle: `band`, `band_transfer`, `axcpt`, or a folder of configs.
+        bundle: `band`, `band_transfer`, `axcpt`, `outcome`, or a folder of configs.
         config: A config's name without `.json`, or several, such as `["train", "paper"]`.
         **settings: As on the command line.
     """

@@ -20,8 +20,8 @@ from monai_fmri.files import Json, JsonValue, read_json, require_empty, resource
 
 RUN_HELP = """usage: monai-fmri run BUNDLE [CONFIG ...] [--SETTING VALUE ...]
 
-BUNDLE is band, band_transfer, axcpt or a folder. CONFIG is train (the default), evaluate or inference, and then any
-overlays: the bundle's by name, such as paper, or files of your own ending in .json."""
+BUNDLE is band, band_transfer, axcpt, outcome or a folder. CONFIG is train (the default), evaluate or inference, and
+then any overlays: the bundle's by name, such as paper, or files of your own ending in .json."""
 DATALIST_SETTINGS = (
     "data_list", "task", "session", "exclude", "space", "select", "raw_dir", "participants", "repetition_time",
     "benchmark", "phase_encoding", "label_column", "conditions", "event_filter", "confounds", "within_subject",

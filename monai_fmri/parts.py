@@ -22,7 +22,7 @@ from monai_fmri.estimators.connectivity_ridge import ConnectivityRidge
 from monai_fmri.estimators.discriminant import Discriminant
 from monai_fmri.estimators.kernel_ridge import KernelRidge
 from monai_fmri.estimators.network_classifier import NetworkClassifier
-from monai_fmri.estimators.trial_ensemble import TrialEnsemble, sigmoid_beta
+from monai_fmri.estimators.trial_ensemble import TrialEnsemble, sigmoid_beta, usable_paths
 from monai_fmri.evaluation.cases import Cases
 from monai_fmri.evaluation.event_controls import EventControls
 from monai_fmri.evaluation.splitter import Splitter
@@ -40,7 +40,7 @@ from monai_fmri.features.subjects import Subjects
 from monai_fmri.report.explainers import EventExplainer, OutcomeExplainer
 from monai_fmri.targets.base import event_labels
 from monai_fmri.targets.classes import Classes
-from monai_fmri.targets.outcomes import read_outcomes
+from monai_fmri.targets.outcomes import outcome_target, read_outcomes
 from monai_fmri.targets.results import Estimate
 from monai_fmri.targets.two_classes import TwoClasses
 
@@ -51,5 +51,5 @@ __all__ = [
     "NewScans", "OutcomeExplainer", "PoolTrialsd", "Predictor", "Progress", "RandTrialCombinationd", "SampleDataset",
     "Source", "Splitter", "StepSampler", "Study", "SubjectControls", "Subjects", "Trainer", "TrialEnsemble",
     "TrialLoss", "TwoClasses", "check_settings", "choose_hardware", "cut_trials", "cut_windows", "event_labels",
-    "load_model", "prepare", "read_cohort", "read_outcomes", "run", "sigmoid_beta",
+    "load_model", "prepare", "read_cohort", "read_outcomes", "run", "sigmoid_beta", "outcome_target", "usable_paths",
 ]  # fmt: skip

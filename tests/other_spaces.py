@@ -113,3 +113,14 @@ def write_coupled_study(root, subjects=6, seed=0):
         save_table(root / f"sub-{subject + 1:02d}_events.tsv", ["onset", "duration", "trial_type"], events)
         rows.append((f"{subject + 1:02d}", f"{subject}.npy", f"sub-{subject + 1:02d}_events.tsv", 2))
     return save_table(root / "runs.tsv", ["subject", "image", "events", "repetition_time"], rows)
+
+
+def write_resting_study(root, coupling, seed=0, **columns):
+    """A resting run for each subject, in which the first two parcels correlate by that subject's `coupling`."""
+    root.mkdir(parents=True, exist_ok=True)
+    for subject, r in enumerate(coupling):
+        series = np.random.default_rng([seed, subject]).normal(size=(120, 6))
+        series[:, 1] = r * series[:, 0] + np.sqrt(1 - r**2) * series[:, 1]
+        np.save(root / f"{subject}.npy", series)
+    rows = [(f"{seed}x{n}", f"{n}.npy", 2, *(own[n] for own in columns.values())) for n in range(len(coupling))]
+    return save_table(root / "runs.tsv", ["subject", "image", "repetition_time", *columns], rows)

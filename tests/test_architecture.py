@@ -11,7 +11,8 @@ from monai_fmri.experiments.settings import SETTINGS
 from tests.studies import ROOT, images, tables
 
 LAYERS = (
-    "errors files tables written tensor_files process_group images transforms spaces cohorts data features networks "
+    "words errors files tables written tensor_files process_group images transforms spaces cohorts data features "
+    "networks "
     "engines estimators targets evaluation explain report experiments parts api cli"
 )
 SOURCES = sorted((ROOT / "monai_fmri").rglob("*.py"))

@@ -56,7 +56,7 @@ def check_runs(
     for one in candidates:
         if not one.reason:
             one.unwant(one.outside(), "starts before or after the run")
-            if rules.labelled and not any(event.wanted for event in one.found.events):
+            if rules.needs_events and not any(event.wanted for event in one.found.events):
                 one.reason = "no usable events"
         if not one.reason:
             assert one.run is not None
@@ -87,7 +87,7 @@ def _with_events(
     candidates, unlabelled = [_Candidate(entry, RunEvents()) for entry in entries], {}
     for index, one in enumerate(candidates):
         entry, image_fault = one.entry, None
-        if entry.events is None and rules.labelled:
+        if entry.events is None and rules.needs_events:
             one.reason = "no events file"
             continue
         try:
@@ -105,7 +105,7 @@ def _with_events(
         except InputError as error:
             problems.add(str(error), entry.name)
             one.reason = HAS_PROBLEM
-        if rules.labelled and not one.reason and not any(event.wanted for event in one.found.events):
+        if rules.needs_events and not one.reason and not any(event.wanted for event in one.found.events):
             one.reason = "no usable events"  # Its image is not needed, so that may be in any state.
         elif image_fault:
             problems.add(image_fault, entry.name)

@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from monai_fmri.cohorts.selection import Selection
 from monai_fmri.cohorts.sidecars import frame_timing, seconds
 from monai_fmri.errors import InputError, Problems
 from monai_fmri.files import Json, JsonValue, check_format, read_json, write_json
-from monai_fmri.images.headers import numeric_order
+from monai_fmri.images.headers import numeric_order, read_header
 from monai_fmri.tables import NO_LABEL, as_number, plain_name, read_table
 
 FORMAT_VERSION = 2
@@ -52,7 +53,7 @@ def read_data_list(path: Path, root: Path, selection: Selection, problems: Probl
         raise InputError(f'{path}: lists no runs. A JSON data list holds them under "training".')
     is_split = any(section == "test" for _, _, section in items)
     runs = [_identity(item, root) for _, item, _ in items]
-    listing.holds_maps = _holds_maps([item for _, item, _ in items if isinstance(item, dict)], selection)
+    listing.holds_maps = _holds_maps([item for _, item, _ in items if isinstance(item, dict)], runs[0][4], selection)
     selection.check_present((run[2] for run in runs), (run[3] for run in runs))
     listing.n_files = listing.n_runs = len(items)
     indices: dict[Path, BidsIndex] = {}
@@ -65,7 +66,7 @@ def read_data_list(path: Path, root: Path, selection: Selection, problems: Probl
         with problems.collect(run[1] or None):
             entry = _entry(item, root, where, indices if listing.participants.copies else None)
             entry.split, entry.timing_row = section if is_split else None, row
-            listing.entries.append(_as_map(entry, item) if listing.holds_maps else entry)
+            listing.entries.append(_as_map(entry, item, selection) if listing.holds_maps else entry)
             for column, value in item.items():
                 for cell in (as_texts(value) or [""]) if column not in FIELDS else ():
                     listing.participants.add(entry.subject, column, cell)
@@ -76,14 +77,19 @@ def read_data_list(path: Path, root: Path, selection: Selection, problems: Probl
     return listing
 
 
-def _holds_maps(items: list[Json], selection: Selection) -> bool:
-    """Rows that have a class or a `frame`, and no events."""
+def _holds_maps(items: list[Json], first_image: list[Path], selection: Selection) -> bool:
+    """Rows that have a class or a `frame`, and no events. Where neither is needed, also images of a single frame."""
     columns = {plain_name(column) for item in items for column in item}
-    has_classes = not columns.isdisjoint([plain_name(selection.label_column), "trial_type", "frame"])
-    return "events" not in columns and (has_classes if selection.maps is None else selection.maps)
+    if "events" in columns or selection.maps is not None:
+        return "events" not in columns and bool(selection.maps)
+    if not columns.isdisjoint([plain_name(selection.label_column), "trial_type", "frame"]):
+        return True
+    with suppress(InputError):  # Reported when that row's turn comes.
+        return not selection.needs_events and read_header(first_image, is_run=False).n_frames == 1
+    return False
 
 
-def _as_map(entry: Entry, item: Json) -> Entry:
+def _as_map(entry: Entry, item: Json, selection: Selection) -> Entry:
     """Named by the run that it comes from, as far as the row or else the file's name tells."""
     named = BidsFile.of(entry.image[0], ()).entities
     session, run = entry.session or named.get("ses"), named.get("run") if item.get("run") is None else item["run"]
@@ -93,6 +99,8 @@ def _as_map(entry: Entry, item: Json) -> Entry:
         (item[key] for key in item if plain_name(key) == "frame" and str(item[key]).lower() not in NO_LABEL), None
     )
     row = {key: value for key, value in item.items() if plain_name(key) != "frame"} | {"frame": frame}
+    if not selection.needs_events and plain_name(selection.label_column) not in map(plain_name, row):
+        row[selection.label_column] = "map"
     return replace(entry, name=name, session=session, map_row=row)
 
 

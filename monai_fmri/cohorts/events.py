@@ -46,7 +46,7 @@ class EventRules:
     `conditions` lists the values to use, or maps each class to the values it merges. `cue_and_probe` names the two
     values that mark the rows of a trial, in whichever column holds them. With `labelled` off, as in inference,
     events need no class and unlisted ones are kept. With `all_listed`, each listed value must occur. Classes are
-    spelled as in `spellings` where they are among them.
+    spelled as in `spellings` where they are among them. If events are `optional`, runs without any are kept too.
     """
 
     label_column: str = "trial_type"
@@ -56,6 +56,7 @@ class EventRules:
     labelled: bool = True
     all_listed: bool = False
     spellings: Sequence[str] = ()
+    optional: bool = False
     class_of: dict[str, str] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -65,6 +66,10 @@ class EventRules:
             for value in as_texts(values):
                 if self.class_of.setdefault(class_key(value), str(name)) != str(name):
                     raise InputError(f"`conditions` puts {value!r} in two classes. Keep it in one.")
+
+    @property
+    def needs_events(self) -> bool:
+        return self.labelled and not self.optional
 
 
 @dataclass

@@ -69,7 +69,7 @@ def load_cohort(
         within_subject=within_subject,
         preferred_space=preferred_space,
         preferred_kind=preferred_kind,
-        needs_events=rules.labelled,
+        needs_events=rules.needs_events,
         label_column=rules.label_column,
         maps=maps,
         confounds=confounds,

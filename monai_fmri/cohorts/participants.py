@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 
+import numpy as np
+
 from monai_fmri.errors import InputError
-from monai_fmri.tables import NO_VALUE, as_number, plain_name, read_table
+from monai_fmri.tables import NO_VALUE, as_number, parse_numbers, plain_name, read_table
 
 ID_COLUMNS = ("participant_id", "subject", "subject_id", "participant")
 # Without case or punctuation; the second is ABCD's.
@@ -105,6 +107,12 @@ class Participants:
                 raise InputError(f"{source}: subject {subject} is listed with `{name}` {both}. Keep one.")
             column[subject] = next(iter(given.values()), None)
         return column
+
+    def means(self, name: str, subjects: list[str]) -> np.ndarray:
+        """Of a number that a list may give for each run; NaN for a subject who has none."""
+        cells = self.values[self.find(name) or name]
+        each = [parse_numbers(cells.get(one, []), lambda _: f"{self.source}, `{name}`") for one in subjects]
+        return np.array([np.nanmean(own) if np.isfinite(own).any() else np.nan for own in each])
 
     def subjects(self) -> set[str]:
         """Everyone who is listed, as far as the tables can be read."""

@@ -18,7 +18,7 @@ WITH_ITS_RUN = "its run is left out"
 class Event:
     """Times are in seconds. Events that are not `wanted` are modelled, but never predicted.
 
-    `count` is how many events were joined to make this one.
+    `count` is how many events were joined to make this one. In cross-decoding, its `side` may be `train` or `test`.
     """
 
     onset: float
@@ -27,6 +27,7 @@ class Event:
     wanted: bool = True
     probe: float | None = None
     count: int = 1
+    side: str = "both"
 
 
 @dataclass
@@ -58,7 +59,8 @@ class LeftOut(Counter[tuple[str, str, str]]):
     """How many items were left out, by what they are, why, and their class or subject."""
 
     def add(self, unit: str, reason: str, of: str | None = None, count: int = 1) -> None:
-        self[unit, reason, of or ""] += count
+        if count:
+            self[unit, reason, of or ""] += count
 
     def by_reason(self) -> dict[tuple[str, str], Counter[str]]:
         reasons: dict[tuple[str, str], Counter[str]] = {}

@@ -34,6 +34,7 @@ class TrialTiming:
     probe_delay: float
     delay: float
     motion_threshold: float | None
+    whole_runs: bool = False
 
 
 Timing = TypeVar("Timing", WindowTiming, TrialTiming)

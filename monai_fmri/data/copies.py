@@ -10,7 +10,9 @@ from monai_fmri.errors import Problems
 COMPARED_VOXELS = 512
 
 
-def check_copied_runs(runs: list[Run], store: Store, problems: Problems) -> None:
+def check_copied_runs(runs: list[Run], store: Store, problems: Problems, most: float = 0.0) -> list[tuple[str, str]]:
+    """Returns the pairs of subjects who share a scan, if those are at most the share `most` of the runs."""
+
     def is_copy(*pair: int) -> bool:
         masks = [store.runs[run].mask(store.layout.grid) for run in pair]
         step = 1 + int((masks[0] & masks[1]).sum()) // COMPARED_VOXELS
@@ -24,13 +26,16 @@ def check_copied_runs(runs: list[Run], store: Store, problems: Problems) -> None
         if earlier < later == original[later] and is_copy(earlier, later):
             original[later] = earlier
             altered.add(later)
-    for later, earlier in original.items():
-        if later != earlier:
+    copies = {later: earlier for later, earlier in original.items() if later != earlier}
+    pairs = [(runs[earlier].subject, runs[later].subject) for later, earlier in copies.items()]
+    if len(pairs) > most * len(runs) or any(one == other for one, other in pairs):
+        for later, earlier in copies.items():
             how = ", rounded, rescaled or trimmed" if later in altered else ""
             problems.add(
                 f"{runs[earlier].entry.image[0]} and {runs[later].entry.image[0]} hold the same scan{how}.",
                 runs[later].name,
             )
+    return pairs
 
 
 def check_copied_maps(runs: list[Run], store: Store, problems: Problems) -> None:

@@ -39,7 +39,7 @@ class SampleDataset(Dataset):
         source: FrameSource,
         transform: Callable | None = None,
         dense: bool | str = "auto",
-        subject_facts: dict[str, dict[str, int]] | None = None,
+        subject_facts: dict[str, dict[str, float]] | None = None,
     ) -> None:
         self.data, self.source, self.transform = data, source, transform
         self.dense, self.subject_facts = dense, subject_facts or {}

@@ -25,6 +25,7 @@ def look_alikes(cohort: Cohort, store: Store) -> list[tuple[str, str, str]]:
     """Each pair of subjects, and the reason."""
     pairs = dict.fromkeys(alike_ids(cohort.subjects), "ids")
     pairs |= dict.fromkeys(_by_anatomy(cohort, store), "mean images")
+    pairs |= dict.fromkeys(store.copies, "scans, which are the same")
     return [(*pair, reason) for pair, reason in sorted(pairs.items())]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -46,8 +47,12 @@ def prepare(
     mesh: Texts = None,
     crop: CropToMask | None = None,
     within: Space | None = None,
+    most_copies: float = 0.0,
 ) -> Store:
-    """Prepare training data on their most common grid, or else on the grid and box of `within`."""
+    """Prepare training data on their most common grid, or else on the grid and box of `within`.
+
+    A scan that two subjects have is an error, unless such copies are at most the share `most_copies` of the runs.
+    """
     strategy = Strategy.choose(cohort.runs, scale, confounds)
     with _problems(cohort) as problems:
         strategy.check(cohort.runs, MIXED_CONFOUNDS, problems)
@@ -78,8 +83,12 @@ def prepare(
             f"{mask or cohort.root}: no voxel of the mask has signal in nine runs of ten. Check its space."
         )
     layout = space_on(grid, common, input_grid, within.box if within else (crop or CropToMask()).box(common), meshes)
-    store = _store(cohort, entries, layout, strategy)
+    if strategy.scale == "auto":
+        strategy = replace(strategy, scale="percent" if all(map(_has_baseline, entries)) else "zscore")
+    store = _store(cohort, entries, layout, strategy, most_copies)
     store.notes += notes
+    if mask:
+        store.mask_name = "nilearn's MNI152 grey matter" if mask == GREY_MATTER else f"the mask {Path(mask).name}"
     if lost := int((brain & region & ~common).sum()):
         share = lost / (brain & region).sum()
         worst = min(zip(cohort.runs, entries, strict=True), key=lambda pair: pair[1].mask(grid)[brain & region].sum())
@@ -94,7 +103,7 @@ def prepare(
 
 
 def prepare_for_model(
-    cohort: Cohort, *, layout: Space, strategy: Strategy, cache_dir: str | Path | None = None
+    cohort: Cohort, *, layout: Space, strategy: Strategy, cache_dir: str | Path | None = None, most_copies: float = 0.0
 ) -> Store:
     """Prepare new scans exactly as a model's training data were."""
     with _problems(cohort) as problems:
@@ -103,7 +112,7 @@ def prepare_for_model(
         )
     entries = _fill_cache(cohort, layout.grid, strategy, cache_dir)
     _check_coverage(cohort, entries, layout.mask, layout.grid, LEAST_MODEL_COVERAGE, "model's mask. Use its space.")
-    return _store(cohort, entries, layout, strategy)
+    return _store(cohort, entries, layout, strategy, most_copies)
 
 
 @contextmanager
@@ -153,17 +162,24 @@ def _is_resampled(source: Geometry, grid: Geometry) -> bool:
     return isinstance(source, Grid) and isinstance(grid, Grid) and not only_reorients(source, grid)
 
 
-def _store(cohort: Cohort, entries: list[PreparedRun], layout: Space, strategy: Strategy) -> Store:
-    store, problems = (
-        Store(entries, layout, strategy, [_scan(entry, layout) for entry in entries]),
-        Problems(cohort.excluded),
-    )
-    (check_copied_maps if cohort.holds_maps else check_copied_runs)(cohort.runs, store, problems)
-    for index, run in enumerate(cohort.runs if strategy.scale == "percent" else []):
-        mean, deviation = store.statistics(index)
-        if np.mean(mean[deviation > 0] > deviation[deviation > 0]) < 0.5:
+def _has_baseline(entry: PreparedRun) -> bool:
+    mean, deviation = entry.read("mean", "deviation")
+    return bool(np.mean(mean > deviation) >= 0.5)
+
+
+def _store(cohort: Cohort, entries: list[PreparedRun], layout: Space, strategy: Strategy, most_copies: float) -> Store:
+    store = Store(entries, layout, strategy, [_scan(entry, layout) for entry in entries])
+    problems = Problems(cohort.excluded)
+    if cohort.holds_maps:
+        check_copied_maps(cohort.runs, store, problems)
+    else:
+        store.copies = check_copied_runs(cohort.runs, store, problems, most_copies)
+    for run, entry in zip(cohort.runs, entries, strict=True):
+        if strategy.scale == "percent" and not _has_baseline(entry):
             problems.add(
-                f"{run.entry.image[0]}: its mean was removed, so it has no percent change. Use unscaled data.", run.name
+                f"{run.entry.image[0]}: its mean was removed, so it has no percent change. Use unscaled data, or set "
+                "`scale` to zscore.",
+                run.name,
             )
     problems.raise_if_any(n_runs=len(entries))
     if lacking := sum(scan.lacks_voxels for scan in store.scans):

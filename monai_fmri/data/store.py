@@ -62,6 +62,9 @@ class Store:
     strategy: Strategy
     scans: list[Scan]
     notes: list[str] = field(default_factory=list)
+    mask_name: str = ""
+    # Pairs of subjects who have the same scan.
+    copies: list[tuple[str, str]] = field(default_factory=list)
     _columns: dict[int, Columns] = field(default_factory=dict, repr=False)
 
     @property

@@ -13,15 +13,22 @@ def logits_of(output: Output) -> torch.Tensor:
     return output[0] if isinstance(output, tuple) else output
 
 
+def prediction_loss(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """Cross-entropy; for a standardised number, the normal log-loss, which is half the squared error."""
+    if labels.is_floating_point():
+        return functional.mse_loss(logits[:, 0], labels.float()) / 2
+    return functional.cross_entropy(logits, labels, ignore_index=-1)
+
+
 class ClassLoss:
-    """Cross-entropy, plus that of each frame's own logits if the network gives them."""
+    """`prediction_loss`, plus the cross-entropy of each frame's own logits if the network gives them."""
 
     def __init__(self, frame_weight: float = 0.0) -> None:
         self.frame_weight = frame_weight
 
     def __call__(self, output: Output, targets: dict[str, torch.Tensor]) -> torch.Tensor:
         labels = targets["label"]
-        loss = functional.cross_entropy(logits_of(output).float(), labels)
+        loss = prediction_loss(logits_of(output).float(), labels)
         if isinstance(output, tuple):
             per_frame = output[1].float().transpose(1, 2)
             labels = labels[:, None].expand(-1, per_frame.shape[2])

@@ -7,13 +7,12 @@ from ignite.engine import Events
 from monai.engines import SupervisedEvaluator
 from monai.inferers import Inferer
 from torch import nn
-from torch.nn import functional
 from torch.utils.data import DataLoader
 
 from monai_fmri import process_group
 from monai_fmri.data.datasets import SampleDataset, prediction_loader
 from monai_fmri.engines.hardware import Hardware
-from monai_fmri.engines.losses import logits_of
+from monai_fmri.engines.losses import logits_of, prediction_loss
 
 
 class Predictor(SupervisedEvaluator):
@@ -69,8 +68,9 @@ class Predictor(SupervisedEvaluator):
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         if len(self.dataset):
             logits, labels = self._collect(self._loader(self.dataset), global_epoch)
-            self.state.metrics["val_loss"] = functional.cross_entropy(logits, labels, ignore_index=-1).item()
-            self.state.metrics["val_accuracy"] = (logits.argmax(1) == labels).float().mean().item()
+            self.state.metrics["val_loss"] = prediction_loss(logits, labels).item()
+            if not labels.is_floating_point():
+                self.state.metrics["val_accuracy"] = (logits.argmax(1) == labels).float().mean().item()
 
     def predict(self, dataset: SampleDataset | None = None) -> torch.Tensor:
         """The network's outputs for its own dataset, or another of the same form."""

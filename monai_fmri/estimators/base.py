@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from monai_fmri.cohorts.splits import deal, strata_of
+from monai_fmri.estimators.outputs import n_classes_in
 from monai_fmri.features.base import Features
 
 Inputs = TypeVar("Inputs", bound=Features | np.ndarray)
@@ -28,7 +29,7 @@ def fit_folder(experiment: Path, name: str) -> Path:
 class Fit:
     """For each training case: its group, which inner folds keep whole; whether it only validates networks; its site.
 
-    `folder` is the experiment's, for checkpoints and curves.
+    `n_classes` is 0 for a number. `folder` is the experiment's, for checkpoints and curves.
     """
 
     n_classes: int
@@ -44,7 +45,7 @@ class Fit:
         """Subjects are the groups, or the cases if there is only one subject, and none validates."""
         subjects = X.subjects if isinstance(X, Features) else []
         groups = np.array(subjects) if len(set(subjects)) > 1 else np.arange(len(y))
-        return cls(int(y.max()) + 1, groups, np.zeros(len(y), bool), np.zeros(len(y), int))
+        return cls(n_classes_in(y), groups, np.zeros(len(y), bool), np.zeros(len(y), int))
 
     def seed(self, purpose: str = "") -> int:
         return zlib.crc32(f"{self.base_seed}/{self.name}/{purpose}".encode())
@@ -67,13 +68,14 @@ class Record:
 
     `held_out` has the training cases' logits from inner cross-validation, if there was one. They also served to make
     the choices, so they are a little optimistic, and are never reported as a score. They are those of the part
-    called `held_out_of`.
+    called `held_out_of`. A network `is_abandoned` if its training ended because it could earn no share.
     """
 
     choices: dict[str, float] = field(default_factory=dict)
     histories: dict[str, History] = field(default_factory=dict)
     held_out: np.ndarray | None = None
     held_out_of: str = HEADLINE
+    is_abandoned: bool = False
 
 
 class Estimator(ABC, Generic[Inputs]):
@@ -87,11 +89,14 @@ class Estimator(ABC, Generic[Inputs]):
 
     @abstractmethod
     def fit(self, X: Inputs, y: np.ndarray, fit: Fit | None = None) -> Self:
-        """`y` counts classes from 0."""
+        """`y` counts classes from 0, or holds floats for a number."""
 
     @abstractmethod
     def predict(self, X: Inputs) -> np.ndarray:
-        """`(cases, classes)`: logits, which are log-probabilities up to a constant for each case."""
+        """`(cases, classes)`: logits, which are log-probabilities up to a constant for each case.
+
+        For a number, `(cases, 2)`: its value, and the half-width of its 95% prediction interval.
+        """
 
     @abstractmethod
     def describe(self) -> str:

@@ -6,7 +6,6 @@ from typing import Self, cast
 
 import numpy as np
 import torch
-from scipy import special
 
 from monai_fmri import process_group
 from monai_fmri.errors import InputError
@@ -29,6 +28,8 @@ STORED_IN_THE_NETWORK = (Discriminant, ConnectivityRidge, KernelRidge, NetworkCl
 @dataclass
 class Blend(Estimator):
     """`(1 - share) log p_linear + share log p_nonlinear`, with the share chosen on the validation cases.
+
+    A number's predictions are mixed in the same way.
 
     A `connectivity` part is first blended into the linear one in the same way, by their inner cross-validation.
     `network` holds the weights of all parts and is what a model file stores. A later part gets a share only for a gain
@@ -106,8 +107,7 @@ class Blend(Estimator):
         each = {part.name: part.predict(X) for part in self.parts}
         if not self._is_blended:
             return {HEADLINE: each[self.parts[-1].name], **each}
-        mixed = sum(share * special.log_softmax(each[name], axis=1) for name, share in self.shares.items())
-        return {HEADLINE: special.log_softmax(mixed, axis=1), **each}
+        return {HEADLINE: np.sum([share * each[name] for name, share in self.shares.items()], axis=0), **each}
 
     def predict(self, X: Features) -> np.ndarray:
         return self.predictions(X)[HEADLINE]

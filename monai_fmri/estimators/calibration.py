@@ -5,9 +5,15 @@ import torch
 from scipy import optimize, stats
 from torch.nn import functional
 
+from monai_fmri.estimators.outputs import NORMAL_QUANTILE
 
-def log_losses(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    return functional.cross_entropy(logits.double(), labels, reduction="none")
+
+def log_losses(outputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """For a number, those of the normal distribution that its interval implies."""
+    if not labels.is_floating_point():
+        return functional.cross_entropy(outputs.double(), labels, reduction="none")
+    value, half_width = outputs.double().T
+    return functional.gaussian_nll_loss(value, labels, (half_width / NORMAL_QUANTILE) ** 2, eps=1e-30, reduction="none")
 
 
 def fit_scale(scores: torch.Tensor, offset: torch.Tensor, labels: torch.Tensor) -> float:
@@ -59,7 +65,6 @@ def blend_weight(
     none of its confident mistakes, so the gain must also exceed the cost of one: `mistake` nats, which is being wrong
     at odds of 6 to 1. With no `level`, any share may win.
     """
-    safe, rival = safe.log_softmax(1), rival.log_softmax(1)
     losses = {share: log_losses(torch.lerp(safe, rival, share), labels) for share in np.linspace(0, 1, 11).tolist()}
     allowed = list(losses)
     if level:

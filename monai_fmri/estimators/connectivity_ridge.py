@@ -16,10 +16,11 @@ import numpy as np
 import torch
 from sklearn.linear_model import Ridge
 
+from monai_fmri.cohorts.trials import FEWEST_FRAMES, FEWEST_SECONDS
 from monai_fmri.errors import InputError
 from monai_fmri.estimators.base import Estimator, Fit, Record
 from monai_fmri.estimators.calibration import calibrate
-from monai_fmri.features.events import FEWEST_FRAMES, FEWEST_SECONDS, Events
+from monai_fmri.features.events import Events
 from monai_fmri.features.regions import Regions
 
 

@@ -8,13 +8,14 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.dummy import DummyClassifier
 
 from monai_fmri.estimators.base import Estimator, Fit
+from monai_fmri.estimators.outputs import as_log, as_outputs
 
 
 @dataclass
 class Control(Estimator[np.ndarray]):
-    """A scikit-learn `classifier`, on at most `most_cases`. They are few numbers, so they are its stored state."""
+    """A scikit-learn `model`, on at most `most_cases`. They are few numbers, so they are its stored state."""
 
-    classifier: BaseEstimator
+    model: BaseEstimator
     most_cases: int = 20_000
 
     def fit(self, X: np.ndarray, y: np.ndarray, fit: Fit | None = None) -> Self:
@@ -24,19 +25,12 @@ class Control(Estimator[np.ndarray]):
         return self
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        classifier = clone(self.classifier) if len(set(self.labels_)) > 1 else DummyClassifier()
+        if not self.n_classes_:
+            return as_outputs(clone(self.model).fit(self.values_, self.labels_).predict(X)[:, None], 0)
+        classifier = clone(self.model) if len(set(self.labels_)) > 1 else DummyClassifier()
         probabilities = np.zeros((len(X), int(self.n_classes_)))
         probabilities[:, np.unique(self.labels_)] = classifier.fit(self.values_, self.labels_).predict_proba(X)
         return as_log(probabilities)
 
     def describe(self) -> str:
-        return f"scikit-learn's {self.classifier}"
-
-
-def as_log(probabilities: np.ndarray) -> np.ndarray:
-    return np.log(probabilities.clip(1e-300))
-
-
-def majority(class_counts: np.ndarray | list[int], n_cases: int) -> np.ndarray:
-    """The logits of always answering with the training frequencies."""
-    return np.tile(as_log(np.divide(class_counts, np.sum(class_counts))), (n_cases, 1))
+        return f"scikit-learn's {self.model}"

@@ -1,125 +1,105 @@
-"""The linear prognosis model: ridge regressions on subjects' responses and their contrasts, averaged."""
+"""The linear outcome model: ridge regressions on subjects' responses and connectivity, averaged.
 
-from collections.abc import Iterator, Sequence
+With nuisance columns `z`, each predictor `x` is replaced by `x - B'(z - mean z)`, where `B` is its least-squares fit on
+the training subjects. The score `w . x` then gains the term `-(B w) . (z - mean z)`, so `z` is stored as more
+predictors.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Self
 
 import numpy as np
-import torch
 
+from monai_fmri.estimators import score_calibration
 from monai_fmri.estimators.base import Estimator, Fit, Record
-from monai_fmri.estimators.ridge_average import RidgeAverage
+from monai_fmri.estimators.linear_kernels import LinearKernels
+from monai_fmri.estimators.outputs import as_outputs, coded, n_classes_in
+from monai_fmri.estimators.ridge_average import RidgeAverage, RidgeFits
 from monai_fmri.features.subjects import Subjects
 
 VALUES_AT_ONCE = 2**21
-LABELS_AT_ONCE = 4000
 
 
-def contrasts_of(counts: np.ndarray) -> np.ndarray:
-    """`(contrasts, types)`: each type, their mean, and each type against the rest, weighted by trial `counts`.
-
-    Four types also get pair against pair, which in the AX-CPT are the contrasts of cue and of probe.
-    """
-    n_types = len(counts)
-    identity, weights = np.eye(n_types), counts + 1e-9
-    sides = list(identity) if n_types > 1 else []
-    if n_types == 4:
-        sides += [identity[list(pair)].sum(axis=0) for pair in combinations(range(4), 2) if 0 in pair]
-    differences = [side * weights / (side @ weights) - (1 - side) * weights / ((1 - side) @ weights) for side in sides]
-    return np.array([*identity, weights / weights.sum(), *differences], np.float32)
+def _line(fits: RidgeFits, outcomes: np.ndarray, n_classes: int, average: RidgeAverage) -> score_calibration.Line:
+    if n_classes:
+        calibration = score_calibration.for_two_classes if n_classes == 2 else score_calibration.for_several_classes
+        return calibration(fits.left_out, outcomes)
+    centred = np.swapaxes(outcomes - outcomes.mean(axis=1, keepdims=True), 1, 2)
+    return score_calibration.for_a_number(fits.left_out, outcomes, np.swapaxes(average.residuals(centred), 1, 2))
 
 
-def as_logits(log_odds: np.ndarray) -> np.ndarray:
-    return np.stack([np.zeros_like(log_odds), log_odds], axis=-1)
-
-
-class LinearKernels:
-    """Between subjects, for each smoothing: a kernel for each contrast, and one for all types side by side.
-
-    Each voxel of a contrast is standardised over the subjects of `X`, so that a kernel's diagonal is 1 on average. A
-    type that a subject lacks counts as their mean.
-    """
-
-    def __init__(self, X: Subjects, widths: Sequence[float]) -> None:
-        self.X, self.widths = X, widths
-        self.contrasts = torch.from_numpy(contrasts_of(X.counts[X.rows].sum(axis=0)))
-
-    def matrices(self, others: Sequence[int] | np.ndarray = ()) -> np.ndarray:
-        """`(kernels, subjects of X and then the rows `others`, subjects of X)`."""
-        rows, (n_contrasts, n_types) = np.array([*self.X.rows, *others]), self.contrasts.shape
-        kernels = torch.zeros(len(self.widths), n_contrasts + 1, len(rows), len(self.X))
-        for level, fwhm in zip(kernels, self.widths, strict=True):
-            for values, _, _ in self._standardised(fwhm, rows):
-                level[:-1].baddbmm_(values, values[:, : len(self.X)].transpose(1, 2))
-            level[-1] = level[:n_types].mean(dim=0)
-        return kernels.flatten(0, 1).numpy()
-
-    def primal(self, duals: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
-        """From `(kernels, subjects)`: weights `(types, voxels)` on unsmoothed responses, and the mean's scores."""
-        n_types = self.contrasts.shape[1]
-        weights, offsets = torch.zeros(n_types, self.X.space.n_voxels), torch.zeros(n_types)
-        for fwhm, level in zip(self.widths, torch.from_numpy(duals).float().chunk(len(self.widths)), strict=True):
-            by_contrast, parts = level[:-1].clone(), []
-            by_contrast[:n_types] += level[-1] / n_types
-            for values, scale, means in self._standardised(fwhm, self.X.rows):
-                parts.append(self.contrasts.T @ (by_contrast[:, None] @ values * scale)[:, 0])
-                offsets += (parts[-1] * means).sum(dim=1)
-            weights += self.X.space.smoother(fwhm).transposed(torch.cat(parts, dim=1))
-        return weights, offsets
-
-    def _standardised(self, fwhm: float, rows: np.ndarray) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
-        """For each stretch of voxels: `(contrasts, subjects, voxels)`, their scale, and the types' means."""
-        responses, n = self.X.responses(fwhm), len(self.X)
-        present = torch.from_numpy(self.X.counts[rows] > 0).float()[..., None]
-        step = max(1, VALUES_AT_ONCE // (len(rows) * len(self.contrasts)))
-        for start in range(0, responses.shape[2], step):
-            part = torch.from_numpy(np.asarray(responses[rows, :, start : start + step]))
-            means = (part * present)[:n].sum(dim=0) / present[:n].sum(dim=0).clamp_min(1)
-            values = torch.einsum("ct,stv->csv", self.contrasts, (part - means) * present)
-            spread = (values[:, :n].square().mean(dim=1, keepdim=True) * responses.shape[2]).sqrt()
-            scale = torch.where(spread > 1e-9, 1 / spread, 0)
-            yield values * scale, scale, means
+def _nuisance_fit(X: Subjects) -> tuple[np.ndarray, np.ndarray]:
+    """The nuisance's means, and the matrix that gives its least-squares coefficients from training values."""
+    nuisance = X.nuisance[X.rows]
+    means, sizes = nuisance.mean(axis=0), nuisance.std(axis=0)
+    sizes[sizes <= 1e-9 * np.abs(means)] = np.inf  # A constant is the intercept's.
+    return means, np.linalg.pinv((nuisance - means) / sizes, rcond=1e-6) / sizes[:, None]
 
 
 @dataclass
 class KernelRidge(Estimator[Subjects]):
-    """For two classes.
+    """For two classes, several, or a number.
 
     Args:
         smoothing: Widths in millimetres. By default none, and the space's narrowest and widest.
-        penalties: In units of a kernel's mean diagonal: one nearly interpolates, and one nearly compares means.
+        penalties: In units of a kernel's mean diagonal: the least nearly interpolates, and the most compares means.
     """
 
     smoothing: Sequence[float] | None = None
     penalties: Sequence[float] = (0.3, 10.0)
     name = "linear"
+    _reads = "predictors"
 
     def _kernels(self, X: Subjects) -> LinearKernels:
         widths = X.space.smoothing_widths
         return LinearKernels(X, self.smoothing or sorted({0.0, *widths[:1], *widths[-1:]}))
 
     def fit(self, X: Subjects, y: np.ndarray, fit: Fit | None = None) -> Self:
-        kernels = self._kernels(X)
-        fitted = RidgeAverage(kernels.matrices(), self.penalties).fit(y[None])
-        weights, offsets = kernels.primal(fitted.duals[0])
-        self.weights_, self.offsets_ = X.space.unpack(weights).numpy(), offsets.numpy()
-        self.bias_, self.record = np.float32(fitted.bias[0]), Record(held_out=as_logits(fitted.left_out[0]))
+        kernels, n_classes = self._kernels(X), fit.n_classes if fit else n_classes_in(y)
+        matrices, outcomes = kernels.matrices(), coded(y[None], n_classes)
+        average = RidgeAverage(matrices, self.penalties, X.nuisance[X.rows])
+        fits = average.fit(outcomes)
+        [slope], [bias] = _line(fits, outcomes, n_classes, average)
+        weights, means = kernels.primal(fits.duals[:, 0])
+        nuisance_means, to_coefficients = _nuisance_fit(X)
+        of_nuisance = -(to_coefficients @ fits.scores(matrices)[0]).T
+        self.weights_ = (slope[:, None] * np.hstack([weights, of_nuisance])).astype(np.float32)
+        self.means_, self.bias_ = np.append(means, nuisance_means).astype(np.float32), bias.astype(np.float32)
+
+        held_out = slope * fits.left_out[0] + bias
+        self.half_width_ = np.array(
+            0 if n_classes else score_calibration.prediction_half_width(y - held_out[:, 0]), "f4"
+        )
+        self.n_classes_, self._reads = np.array(n_classes), X.linear_input
+        self.record = Record(held_out=as_outputs(held_out, n_classes, self.half_width_))
+        if X.regions and X.samples.classes:
+            self.record.choices["Connectivity's weight"] = float(fits.weights[:, 0] @ kernels.mixing[:, -1].numpy())
         return self
 
     def predict(self, X: Subjects) -> np.ndarray:
-        weights = X.space.pack(torch.from_numpy(self.weights_)).numpy()
-        by_type = np.array([(X.responses()[row] * weights).sum(axis=1) for row in X.rows]) - self.offsets_
-        return as_logits((by_type * (X.counts[X.rows] > 0)).sum(axis=1) + self.bias_)
+        scores = np.array([self.weights_ @ np.nan_to_num(X.vector(row) - self.means_) for row in X.rows.tolist()])
+        return as_outputs(scores + self.bias_, int(self.n_classes_), self.half_width_)
 
     def refitted(self, X: Subjects, label_sets: np.ndarray, X_test: Subjects, fit: Fit) -> np.ndarray:
-        kernels = self._kernels(X).matrices(X_test.rows)
-        average, step = RidgeAverage(kernels[:, : len(X)], self.penalties), 1 + LABELS_AT_ONCE // len(X)
-        batches = (label_sets[start : start + step] for start in range(0, len(label_sets), step))
-        return as_logits(np.concatenate([average.fit(batch).log_odds(kernels[:, len(X) :]) for batch in batches]))
+        """Sets of residuals, `(sets, cases, columns)`, are each predicted as numbers, with no interval."""
+        kernels, are_residuals = self._kernels(X).matrices(X_test.rows), label_sets.ndim == 3
+        training, (means, to_coefficients) = kernels[:, : len(X)], _nuisance_fit(X)
+        test = kernels[:, len(X) :] - (X_test.nuisance[X_test.rows] - means).astype("f4") @ (
+            to_coefficients.astype("f4") @ training
+        )
+        average = RidgeAverage(training, self.penalties, X.nuisance[X.rows])
+        outcomes, n_classes = (label_sets, 0) if are_residuals else (coded(label_sets, fit.n_classes), fit.n_classes)
+        # Fewer sets at once than this would spend their time reading the operators.
+        step, parts = max(64, VALUES_AT_ONCE // (len(average.operators) * outcomes[0].size)), []
+        for start in range(0, len(outcomes), step):
+            fits = average.fit(batch := outcomes[start : start + step])
+            slope, bias = _line(fits, batch, n_classes, average)
+            parts.append(slope[:, None] * fits.scores(test) + bias[:, None])
+        return np.concatenate(parts) if are_residuals else as_outputs(np.concatenate(parts), n_classes)
 
     def describe(self) -> str:
         return (
-            "an average of ridge regressions on each subject's GLM responses to the trial types and their contrasts, "
-            "with smoothing, penalty, weights and calibration chosen by leave-one-out within the training subjects"
+            f"an average of ridge regressions on each subject's {self._reads}, with penalty, weights and calibration "
+            "chosen by leave-one-out within the training subjects"
         )

@@ -29,7 +29,7 @@ class Stage:
     name: str = ""
     fit: Fit | None = None
     precomputed: Callable[[SampleDataset], SampleDataset] = lambda dataset: dataset
-    subject_facts: dict[str, dict[str, int]] = field(default_factory=dict)
+    subject_facts: dict[str, dict[str, float]] = field(default_factory=dict)
     trial_type: int = 0
 
     @property

@@ -18,7 +18,9 @@ from monai_fmri.engines.hardware import Hardware
 from monai_fmri.errors import InputError
 from monai_fmri.estimators.base import Estimator, Fit
 from monai_fmri.estimators.calibration import fit_scale
+from monai_fmri.estimators.outputs import n_classes_in
 from monai_fmri.estimators.precomputed import coarsened
+from monai_fmri.estimators.score_calibration import prediction_half_width
 from monai_fmri.estimators.stages import MakePredictor, MakeTrainer, Stage, train
 from monai_fmri.estimators.warm_start import follow_the_cortex
 from monai_fmri.features.subjects import Subjects
@@ -31,7 +33,7 @@ FROZEN_BLOCKS = {"freeze1": 1, "freeze2": 2, "freeze3": 3}
 
 def sigmoid_beta(X: Subjects, beta: float | str, n_trials: int = 32, n_values: int = 200_000) -> float:
     """The given beta, or for "auto" the one of greatest entropy on a sample of `X`. Saturated output is an error."""
-    random, trials = np.random.default_rng(0), X.items
+    random, trials = np.random.default_rng(0), [trial for trial in X.items if trial.label >= 0]
     drawn = [trials[at] for at in random.permutation(len(trials))[:n_trials]]
     frames = (X.store.frames(trial.run, trial.frames).flatten() for trial in drawn)
     values = torch.cat([part[random.integers(len(part), size=n_values // len(drawn))] for part in frames])
@@ -46,6 +48,18 @@ def sigmoid_beta(X: Subjects, beta: float | str, n_trials: int = 32, n_values: i
     return float(beta)
 
 
+def usable_paths(paths: str, X: Subjects, needs_trials: bool = False) -> str:
+    """`both` means the linear model alone where the networks cannot serve; `needs_trials` asks for brief events."""
+    cause = None
+    if X.adjust:
+        cause = "`adjust` cannot remove an effect from the frames that networks read"
+    elif X.samples.cohort.holds_maps or not X.counts.sum(axis=1).all():
+        cause = "the networks need trials of every subject"
+    if cause and paths == "ensemble":
+        raise InputError(f"{cause}. Set `paths` to linear.")
+    return "linear" if paths == "both" and (cause or (needs_trials and not X.has_trials)) else paths
+
+
 def of_type(trials: list[Sample], kind: int, most_per_subject: int | None = None) -> list[Sample]:
     """With a limit, trials spread evenly over each subject's scans."""
     chosen = []
@@ -57,6 +71,11 @@ def of_type(trials: list[Sample], kind: int, most_per_subject: int | None = None
 def pooled(bags: Bags, subjects: list[str], pool: PoolTrialsd) -> torch.Tensor:
     """`(subjects, types, embedding_size + 1)`."""
     return torch.stack([pool({"image": bags.rows[bag.frames]})["image"] for bag in bags.samples(subjects)])
+
+
+def _as_trained(y: np.ndarray) -> np.ndarray:
+    """A number is standardised."""
+    return y if n_classes_in(y) else (y - y.mean()) / y.std()
 
 
 @torch.no_grad()
@@ -102,20 +121,30 @@ class TrialEnsemble(Estimator[Subjects]):
         module, facts = self.hardware.place(self.network.ensemble), first.subject_facts
         stage = Stage(module, bags, validation, training, self.name, fit, subject_facts=facts)
         self.record.histories["Ensemble"] = train(stage, self.ensemble_trainer)
-        if validation:
-            # So few subjects can show that the ensemble is too sure, but not that it is too unsure.
-            logits = self._unscaled(bags, subjects[fit.is_validation].tolist())
-            scale = fit_scale(logits, torch.zeros(2), torch.from_numpy(y[fit.is_validation]))
-            self.network.ensemble_scale.fill_(min(1.0, scale))
-        self.record.choices = self.choices | {"Ensemble's scale": float(self.network.ensemble_scale)}
+        unscaled = self._unscaled(bags, subjects[fit.is_validation].tolist()) if validation else None
+        self.record.choices = self.choices | {"Ensemble's scale": self._calibrate(unscaled, y, fit)}
         return self
 
+    def _calibrate(self, of_validation: torch.Tensor | None, y: np.ndarray, fit: Fit) -> float:
+        """So few subjects can show that the ensemble is too sure, but not that it is too unsure."""
+        truth, scale = torch.from_numpy(_as_trained(y)[fit.is_validation]), 1.0
+        if of_validation is not None and fit.n_classes:
+            scale = min(1.0, fit_scale(of_validation, torch.zeros(fit.n_classes), truth))
+        elif of_validation is not None:
+            values = of_validation[:, 0].double()
+            scale = float((values @ truth / (values @ values).clamp_min(1e-12)).clamp(0.01, 1))
+        self.network.ensemble_scale.fill_(scale if fit.n_classes else scale * y.std())
+        if not fit.n_classes:  # Nor can they show that its interval may be narrower than the training mean's.
+            self.network.ensemble_offset.copy_(torch.tensor([y.mean(), prediction_half_width(y - y.mean())]))
+        return scale
+
     def predict(self, X: Subjects) -> np.ndarray:
-        return float(self.network.ensemble_scale) * self._unscaled(self.bags(X), X.subjects).numpy()
+        return self.network.scaled(self._unscaled(self.bags(X), X.subjects)).numpy()
 
     def describe(self) -> str:
         return (
-            "a convolutional network for each trial type, trained to classify and reconstruct trials (the frames "
+            "a convolutional network for each trial type, trained to predict the outcome and reconstruct trials "
+            "(the frames "
             f"nearest {self._frames}) and combined by a multilayer perceptron on mean-pooled embeddings (Shi, Smucny "
             "and Davidson, 2022), stopped early on an inner validation split"
         )
@@ -147,9 +176,8 @@ class TrialEnsemble(Estimator[Subjects]):
         module.freeze(FROZEN_BLOCKS.get(scheme, 0))
         validation = of_type(X[fit.is_validation].items, kind, self.validation_trials)
         training = of_type(X[~fit.is_validation].items, kind)
-        facts = {
-            key: dict(zip(X.subjects, one.tolist(), strict=True)) for key, one in (("label", y), ("site", fit.sites))
-        }
+        columns = {"label": _as_trained(y), "site": fit.sites}
+        facts = {key: dict(zip(X.subjects, one.tolist(), strict=True)) for key, one in columns.items()}
         quicker = partial(coarsened, network=network, cache_dir=X.cache_dir)
         return Stage(self.hardware.place(module), X.store, validation, training, name, fit, quicker, facts, kind)
 

@@ -24,29 +24,52 @@ def association_p(features: np.ndarray, label_sets: np.ndarray) -> float:
     """
     columns = [stats.rankdata(np.nan_to_num(column, nan=-np.inf)) for column in features.T]
     columns = [ranks - ranks.mean() for ranks in columns if np.ptp(ranks) > 0]
-    classes, label_sets = np.unique(label_sets, return_inverse=True)
+    is_number, (classes, label_sets) = label_sets.dtype.kind == "f", np.unique(label_sets, return_inverse=True)
     if not columns or len(classes) < 2:
         return 1.0
     smallest = np.zeros(len(label_sets))
-    for chi_square, dimensions in _chi_squares(np.column_stack(columns), label_sets, len(classes)):
-        smallest = np.minimum(smallest, stats.chi2.logsf(chi_square, dimensions * (len(classes) - 1)))
+    ranks = np.column_stack(columns)
+    each = _with_number(ranks, label_sets) if is_number else _with_classes(ranks, label_sets, len(classes))
+    for chi_square, dimensions in each:
+        smallest = np.minimum(smallest, stats.chi2.logsf(chi_square, dimensions))
     return float(np.mean(smallest <= smallest[0] + 1e-9))
 
 
-def _chi_squares(ranks: np.ndarray, label_sets: np.ndarray, n_classes: int) -> Iterator[tuple[np.ndarray, int]]:
-    n, members = len(ranks), [(label_sets == label).astype(np.float32) for label in range(n_classes)]
-    class_sizes = np.maximum(np.stack([own.sum(axis=1) for own in members], axis=1), 1)
+def _trends(ranks: np.ndarray) -> list[np.ndarray]:
+    """Orthonormal bases: of each column, and of all together."""
     trends = [column[:, None] / np.linalg.norm(column) for column in ranks.T]
-    trends += [orthonormal_basis(ranks)] if 1 < ranks.shape[1] <= n / 4 else []
-    for basis in trends:  # Kruskal and Wallis's statistic, and its sum over the columns.
-        between = np.stack([np.square(own @ basis.astype(np.float32)).sum(axis=1) for own in members], axis=1)
-        yield (n - 1) * (between / class_sizes).sum(axis=1), basis.shape[1]
+    return trends + ([orthonormal_basis(ranks)] if 1 < ranks.shape[1] <= len(ranks) / 4 else [])
+
+
+def _binnings(ranks: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each case's bin, and the bins' sizes. Whole rows as categories serve sites and sessions."""
+    n = len(ranks)
     binned = [(column + (n - 1) / 2) * count // n for column in ranks.T for count in (4, min(n // 3, MOST_BINS))]
-    for values in (*binned, ranks):  # Pearson's statistic; whole rows as categories serve sites and sessions.
+    for values in (*binned, ranks):
         _, bins, bin_sizes = np.unique(values, axis=0, return_inverse=True, return_counts=True)
         if 1 < len(bin_sizes) <= min(n / 2, MOST_BINS):
-            counts = _tables(bins, label_sets, n_classes)
-            yield n * ((counts**2 / bin_sizes[:, None] / class_sizes[:, None]).sum(axis=(1, 2)) - 1), len(bin_sizes) - 1
+            yield bins, bin_sizes
+
+
+def _with_classes(ranks: np.ndarray, label_sets: np.ndarray, n_classes: int) -> Iterator[tuple[np.ndarray, int]]:
+    """Chi-squares and their degrees of freedom: Kruskal and Wallis's for trends, and Pearson's for bins."""
+    n, members = len(ranks), [(label_sets == label).astype(np.float32) for label in range(n_classes)]
+    class_sizes = np.maximum(np.stack([own.sum(axis=1) for own in members], axis=1), 1)
+    for basis in _trends(ranks):
+        between = np.stack([np.square(own @ basis.astype(np.float32)).sum(axis=1) for own in members], axis=1)
+        yield (n - 1) * (between / class_sizes).sum(axis=1), basis.shape[1] * (n_classes - 1)
+    for bins, bin_sizes in _binnings(ranks):
+        shares = _tables(bins, label_sets, n_classes) ** 2 / bin_sizes[:, None] / class_sizes[:, None]
+        yield n * (shares.sum(axis=(1, 2)) - 1), (len(bin_sizes) - 1) * (n_classes - 1)
+
+
+def _with_number(ranks: np.ndarray, label_sets: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
+    """The same from the number's ranks: Spearman's for trends, and Kruskal and Wallis's for bins."""
+    own = stats.zscore(stats.rankdata(label_sets, axis=1), axis=1, ddof=1)
+    for basis in _trends(ranks):
+        yield np.square(own @ basis).sum(axis=1), basis.shape[1]
+    for bins, bin_sizes in _binnings(ranks):
+        yield np.square(own @ np.eye(len(bin_sizes))[bins]) @ (1 / bin_sizes), len(bin_sizes) - 1
 
 
 def _tables(bins: np.ndarray, label_sets: np.ndarray, n_classes: int) -> np.ndarray:

@@ -55,11 +55,20 @@ class Cases:
     def rows_of(self, groups: Collection[str]) -> np.ndarray:
         return np.flatnonzero(np.isin(self.group_of, list(groups)))
 
+    def training_rows(self, split: Split) -> np.ndarray:
+        """With those that validate."""
+        rows = self.rows_of(split.train + split.validation)
+        return rows[self.target.labels.rows_on("train")[rows]]
+
+    def test_rows(self, split: Split) -> np.ndarray:
+        rows = self.rows_of(split.test)
+        return rows[self.target.labels.rows_on("test")[rows]]
+
     def fold(
         self, split: Split, seed: int = 0, folder: Path = Path("runs"), y: np.ndarray | None = None, name: str = ""
     ) -> Fold:
         """With other labels `y`, for a permutation."""
-        train, test = self.rows_of(split.train + split.validation), self.rows_of(split.test)
+        train, test = self.training_rows(split), self.test_rows(split)
         mean = self.features[train].mean_response() if self.features.store.lacks_voxels else None
         features = self.features if mean is None else self.features.filled(mean)
         groups, sites = self.group_of[train], np.unique(self.target.labels.sites, return_inverse=True)[1][train]

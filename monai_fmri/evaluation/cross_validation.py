@@ -4,18 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import torch
-from scipy import special
 
 from monai_fmri import process_group
 from monai_fmri.cohorts.splits import Split, deal, strata_of
 from monai_fmri.estimators.base import HEADLINE, Estimator, Fit, History
 from monai_fmri.estimators.blend import Blend
-from monai_fmri.estimators.controls import majority
+from monai_fmri.estimators.outputs import as_reported, fixed_answer
 from monai_fmri.evaluation.cases import Cases, Fold
-from monai_fmri.evaluation.permutations import permutation_test, shuffled_labels
+from monai_fmri.evaluation.permutations import Permutations
 from monai_fmri.features.base import Features
 from monai_fmri.targets.predictions import Predictions
 from monai_fmri.targets.results import Evaluation, PermutationTest
@@ -33,23 +33,47 @@ class FitResult:
     choices: dict[str, float] = field(default_factory=dict)
     histories: dict[str, History] = field(default_factory=dict)
     explanations: Explanations = field(default_factory=dict)
+    shares: dict[str, float] = field(default_factory=dict)
+    is_abandoned: bool = False
 
 
 Jobs = dict[str, Callable[[], FitResult]]
 AfterFit = Callable[[Fold, Estimator, dict[str, np.ndarray]], Explanations]
 
 
+class Analysis(Protocol):
+    """Work on the first repeat's splits and null label sets, in parts that need no network and no other process."""
+
+    name: str
+    n_parts: int
+
+    def part(self, number: int, permutations: Permutations) -> Explanations: ...
+
+
 @dataclass(frozen=True)
 class CrossValidation:
-    """`fits` are by the names of the splits."""
+    """`fits` are by the names of the splits, and the parts of `analyses` by theirs."""
 
     fits: dict[str, FitResult]
     predictions: Predictions
     evaluation: Evaluation
+    analyses: dict[str, list[Explanations]] = field(default_factory=dict)
 
 
-def in_turn(jobs: Jobs) -> dict[str, FitResult]:
-    return {name: job() for name, job in jobs.items()}
+@dataclass
+class Refits:
+    """The permutation test of a linear `estimator`, as an `Analysis` with a part for each split."""
+
+    estimator: Estimator
+    n_parts: int
+    name: str = "test"
+
+    def part(self, number: int, permutations: Permutations) -> Explanations:
+        return {"decisions": torch.from_numpy(permutations.refitted(self.estimator, permutations.splits[number]))}
+
+
+def in_turn(fits: Jobs, others: Jobs) -> dict[str, FitResult]:
+    return {name: job() for name, job in (fits | others).items()}
 
 
 def cross_validate(
@@ -62,45 +86,51 @@ def cross_validate(
     permutations: int = 0,
     linear: Estimator | None = None,
     linear_permutations: int = 0,
+    analyses: Sequence[Analysis] = (),
     after_fit: AfterFit = lambda *_: {},
-    schedule: Callable[[Jobs], dict[str, FitResult] | None] = in_turn,
+    schedule: Callable[[Jobs, Jobs], dict[str, FitResult] | None] = in_turn,
 ) -> CrossValidation | None:
     """None if `schedule` leaves some fits, or the conclusion, to other processes.
 
-    `permutations` refit the whole estimator, and `linear_permutations` only `linear`, on the first repeat's splits.
-    `after_fit` gets each fold, its fitted estimator and that one's test logits, to store or explain it.
+    `permutations` refit the whole estimator, and `linear_permutations` only `linear` and the `analyses`, on the first
+    repeat's splits. `after_fit` gets each fold, its fitted estimator and that one's test logits, to store or explain
+    it.
     """
+    first_repeat = [split for split in splits if split.repeat == 0]
+    whole, quick = (Permutations(cases, first_repeat, count, seed) for count in (permutations, linear_permutations))
+    analyses = [*analyses, *([Refits(linear, len(quick.splits))] if linear and linear_permutations else [])]
 
-    def job(split: Split, y: np.ndarray | None = None, name: str = "") -> FitResult:
-        fold = cases.fold(split, seed, folder, y, name)
+    def fit(split: Split, permutation: int = 0) -> FitResult:
+        y = whole.label_sets[permutation] if permutation else None
+        fold = cases.fold(split, seed, folder, y, _fit_name(split, permutation))
         estimator = make_estimator(fold).fit(fold.X, fold.y, fold.fit)
-        if y is not None:
+        if permutation:
             return FitResult({HEADLINE: torch.from_numpy(estimator.predict(fold.X_test))})
         return result_of(estimator, cases, fold, after_fit)
 
-    first_repeat = [split for split in splits if split.repeat == 0]
-    label_sets = shuffled_labels(cases, first_repeat, permutations, seed) if permutations else cases.y[None]
-    jobs: Jobs = {split.name: partial(job, split) for split in splits}
-    for number in range(1, permutations + 1):
-        for split in first_repeat:
-            name = _permuted_name(split, number)
-            jobs[name] = partial(job, split, label_sets[number], name)
-    results = schedule(jobs)
-    if results is None:
+    def analyse(analysis: Analysis, number: int) -> FitResult:
+        return FitResult({}, explanations=analysis.part(number, quick))
+
+    fits: Jobs = {split.name: partial(fit, split) for split in splits}
+    fits |= {_fit_name(one, n): partial(fit, one, n) for n in range(1, permutations + 1) for one in whole.splits}
+    others: Jobs = {part_name(one, n): partial(analyse, one, n) for one in analyses for n in range(one.n_parts)}
+    if (results := schedule(fits, others)) is None:
         return None
 
-    def from_jobs(split: Split) -> np.ndarray:
-        return np.stack([results[_permuted_name(split, number)].logits[HEADLINE] for number in range(len(label_sets))])
-
-    tests = [permutation_test("whole", cases, first_repeat, label_sets, from_jobs)] if permutations else []
+    parts = {one.name: [results[part_name(one, n)].explanations for n in range(one.n_parts)] for one in analyses}
+    tests = []
+    if permutations:
+        each = ([results[_fit_name(one, n)].logits[HEADLINE] for n in range(1 + permutations)] for one in whole.splits)
+        tests.append(whole.test("whole", [whole.decisions(np.stack(logits)) for logits in each]))
     if linear and linear_permutations:
-        tests.append(refitting_test("linear", linear, cases, first_repeat, linear_permutations, seed))
-    fits = {split.name: results[split.name] for split in splits}
-    tested = [
-        (split, {key: one.numpy() for key, one in fits[split.name].logits.items()}) for split in splits if split.test
-    ]
-    predictions = held_out(cases, tested)
-    return CrossValidation(fits, predictions, evaluate(cases, predictions, tests, fits[splits[-1].name].paths))
+        tests.append(quick.test(linear.name, [part["decisions"].numpy() for part in parts["test"]]))
+    logits = [(split, {key: one.numpy() for key, one in results[split.name].logits.items()}) for split in splits]
+    predictions = held_out(cases, [(split, models) for split, models in logits if models])
+    evaluation = evaluate(cases, predictions, tests, results[splits[-1].name].paths)
+    if linear and linear_permutations and (nuisances := cases.controls.nuisances(evaluation.confounding)):
+        beyond = Permutations(cases, first_repeat, linear_permutations, seed, nuisances).refitting_test(linear)
+        evaluation = replace(evaluation, confounding=replace(evaluation.confounding, beyond=beyond))
+    return CrossValidation({split.name: results[split.name] for split in splits}, predictions, evaluation, parts)
 
 
 def result_of(estimator: Estimator, cases: Cases, fold: Fold, after_fit: AfterFit) -> FitResult:
@@ -110,36 +140,32 @@ def result_of(estimator: Estimator, cases: Cases, fold: Fold, after_fit: AfterFi
     if logits and process_group.is_lead():
         if record.held_out is not None:
             scan_logits = np.vstack([record.held_out, logits[record.held_out_of]])
-        logits["majority"] = majority(np.bincount(fold.y, minlength=fold.fit.n_classes), len(fold.test))
+        logits["majority"] = np.tile(fixed_answer(fold.y, fold.fit.n_classes), (len(fold.test), 1))
         logits |= cases.controls.predictions(fold.train, fold.test, fold.y, fold.fit, scan_logits)
     tensors = {model: torch.as_tensor(values) for model, values in logits.items()}
-    return FitResult(tensors, estimator.describe(), paths_of(estimator), record.choices, record.histories, explanations)
+    shares = estimator.shares if isinstance(estimator, Blend) else {}
+    told = record.choices, record.histories, explanations, shares, record.is_abandoned
+    return FitResult(tensors, estimator.describe(), paths_of(estimator), *told)
 
 
-def _permuted_name(split: Split, number: int) -> str:
-    return f"permutation-{number}_{split.name}" if number else split.name
+def _fit_name(split: Split, permutation: int) -> str:
+    return f"permutation-{permutation}_{split.name}" if permutation else split.name
 
 
-def refitting_test(
-    model: str, estimator: Estimator, cases: Cases, splits: Sequence[Split], count: int, seed: int
-) -> PermutationTest:
-    label_sets = shuffled_labels(cases, splits, count, seed)
-
-    def refitted(split: Split) -> np.ndarray:
-        fold = cases.fold(split, seed)
-        return estimator.refitted(fold.X, label_sets[:, fold.train], fold.X_test, fold.fit)
-
-    return permutation_test(model, cases, splits, label_sets, refitted)
+def part_name(analysis: Analysis, number: int) -> str:
+    return f"{analysis.name}_part-{number}"
 
 
 def validate(
-    estimator: Estimator, cases: Cases, class_counts: list[int], permutations: int = 0, control_folds: int = 5
+    estimator: Estimator, cases: Cases, guess: np.ndarray, permutations: int = 0, control_folds: int = 5
 ) -> CrossValidation:
-    """Score a model that was fitted elsewhere, to `class_counts` cases. Controls are cross-validated among `cases`."""
+    """Score a model that was fitted elsewhere, where `guess` was the fixed answer. Controls are cross-validated
+    here."""
     logits, names = predict_all(estimator, cases.features), cases.groups.names
     of_model, everyone = logits[HEADLINE], Split(0, 0, [], [], names)
-    logits["majority"] = majority(class_counts, len(cases.y))
-    folds = deal(strata_of(cases.group_of, cases.y), min(control_folds, len(names)), np.random.default_rng(0))
+    logits["majority"] = np.tile(guess, (len(cases.y), 1))
+    strata = strata_of(cases.group_of, cases.target.labels.strata)
+    folds = deal(strata, min(control_folds, len(names)), np.random.default_rng(0))
     parts = [(cases.rows_of(set(names) - set(fold)), cases.rows_of(fold)) for fold in folds]
     # A control that was shown one class would be worse than guessing, and so flatter the model.
     for train, test in parts if all(len(set(cases.y[train])) > 1 for train, _ in parts) else []:
@@ -147,12 +173,16 @@ def validate(
         controls = cases.controls.predictions(train, test, cases.y[train], fit, of_model[[*train, *test]])
         for name, values in controls.items():
             logits.setdefault(name, np.zeros(of_model.shape))[test] = values
-    tests = []
-    if permutations:
-        label_sets = shuffled_labels(cases, [everyone], permutations, seed=0)
-        tests.append(permutation_test("trained", cases, [everyone], label_sets, lambda _: of_model))
+
+    def tested(nuisances: Sequence[np.ndarray] = ()) -> PermutationTest:
+        null = Permutations(cases, [everyone], permutations, 0, nuisances)
+        return null.test("trained", [null.decisions(of_model[None])])
+
     predictions = held_out(cases, [(everyone, logits)])
-    return CrossValidation({}, predictions, evaluate(cases, predictions, tests, paths_of(estimator)))
+    evaluation = evaluate(cases, predictions, [tested()] if permutations else [], paths_of(estimator))
+    if permutations and (nuisances := cases.controls.nuisances(evaluation.confounding)):
+        evaluation = replace(evaluation, confounding=replace(evaluation.confounding, beyond=tested(nuisances)))
+    return CrossValidation({}, predictions, evaluation)
 
 
 def predict_all(estimator: Estimator, X: Features) -> dict[str, np.ndarray]:
@@ -165,12 +195,13 @@ def paths_of(estimator: Estimator) -> str:
 
 
 def held_out(cases: Cases, tested: list[tuple[Split, dict[str, np.ndarray]]]) -> Predictions:
-    """From each split, with every model's logits for its test cases."""
-    each = [cases.rows_of(split.test) for split, _ in tested]
+    """From each split, with every model's logits for its test cases. A model that some split lacks is left out."""
+    each = [cases.test_rows(split) for split, _ in tested]
     rows = np.concatenate(each)
     repeats, folds = np.repeat([(split.repeat, split.fold) for split, _ in tested], list(map(len, each)), axis=0).T
-    logits = {model: np.concatenate([models[model] for _, models in tested]) for model in tested[0][1]}
-    probabilities = {model: special.softmax(values.astype(float), axis=1) for model, values in logits.items()}
+    shared = [model for model in tested[0][1] if all(model in models for _, models in tested)]
+    logits = {model: np.concatenate([models[model] for _, models in tested]) for model in shared}
+    probabilities = {model: as_reported(values, len(cases.classes)) for model, values in logits.items()}
     return Predictions(rows, cases.y[rows], cases.group_of[rows], repeats, folds, probabilities)
 
 

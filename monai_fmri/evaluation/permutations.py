@@ -1,50 +1,99 @@
-"""Permutation tests at the level of subjects."""
+"""The one permutation test: of subjects' outcomes, of their residuals after a nuisance, or of events' classes."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from monai_fmri.cohorts.splits import Split
+from monai_fmri.estimators.base import Estimator
+from monai_fmri.estimators.outputs import as_scores, coded
 from monai_fmri.evaluation.cases import Cases
+from monai_fmri.evaluation.nuisance import partial_correlations, residuals, smooth_basis
+from monai_fmri.evaluation.relabelling import permuted_labels, relabelled_events
+from monai_fmri.features.subjects import Subjects
 from monai_fmri.targets.results import PermutationTest
 
 
-def permuted_labels(
-    labels: np.ndarray, strata: Sequence[Hashable], groups: Sequence[str], count: int, seed: int
-) -> np.ndarray:
-    """`(1 + count, subjects)`: the true labels, then shuffles within each stratum.
+class Permutations:
+    """`count` null label sets for `splits`, which test each case at most once.
 
-    Stratified folds have seen the labels, so a fold must be part of the stratum for the test to be exact. Groups
-    such as families trade labels whole, with groups of their size.
+    The test is beyond the columns that the features are adjusted for, and beyond any further `nuisances`.
     """
-    members = defaultdict(list)
-    for row, key in enumerate(zip(strata, groups, strict=True)):
-        members[key].append(row)
-    exchangeable = defaultdict(list)
-    for (stratum, _), rows in members.items():
-        exchangeable[stratum, len(rows)].append(rows)
-    random, shuffled = np.random.default_rng([seed, 2]), np.tile(labels, (1 + count, 1))
-    for blocks in map(np.array, exchangeable.values()):
-        order = random.permuted(np.tile(np.arange(len(blocks)), (count, 1)), axis=1)
-        shuffled[1:, blocks] = random.permuted(labels[blocks][order], axis=2)
-    return shuffled
 
+    def __init__(
+        self, cases: Cases, splits: Sequence[Split], count: int, seed: int, nuisances: Sequence[np.ndarray] = ()
+    ) -> None:
+        self.cases, self.count, self.seed = cases, count, seed
+        self.splits = [split for split in splits if len(cases.test_rows(split))]
+        self.tested = np.concatenate([cases.test_rows(split) for split in self.splits])
+        adjusted = [cases.features.nuisance] if isinstance(cases.features, Subjects) and cases.features.adjust else []
+        self.basis = smooth_basis([*adjusted, *nuisances]) if adjusted or nuisances else None
 
-def shuffled_labels(cases: Cases, splits: Sequence[Split], count: int, seed: int) -> np.ndarray:
-    """`permuted_labels` within each site and each of `splits`' test sets."""
-    folds = np.zeros(len(cases.y), int)
-    for number, split in enumerate(splits):
-        folds[cases.rows_of(split.test)] = number
-    strata = list(zip(folds, cases.target.labels.sites, strict=True))
-    return permuted_labels(cases.y, strata, cases.group_of.tolist(), count, seed)
+    @property
+    def label_sets(self) -> np.ndarray:
+        """`(1 + count, cases)`, the true ones first. With a nuisance, residuals `(1 + count, cases, columns)`."""
+        return self._drawn[0]
 
+    @property
+    def method(self) -> str:
+        return self._drawn[1]
 
-def permutation_test(
-    model: str, cases: Cases, splits: Sequence[Split], label_sets: np.ndarray, predict: Callable[[Split], np.ndarray]
-) -> PermutationTest:
-    """`splits` test each case once. `predict` gives one's logits for each of `label_sets`, `(sets, cases, classes)`."""
-    logits = np.zeros((*label_sets.shape, len(cases.classes)))
-    for split in splits:
-        logits[:, cases.rows_of(split.test)] = predict(split)
-    return PermutationTest(model, cases.target.measure, cases.target.statistic(label_sets, logits))
+    @cached_property
+    def _drawn(self) -> tuple[np.ndarray, str]:
+        folds = np.full(len(self.cases.y), -1)
+        for number, split in enumerate(self.splits):
+            folds[self.cases.rows_of(split.test)] = number
+        return self._of_subjects(folds) if self.cases.target.labels.column else self._of_events(folds)
+
+    def _of_subjects(self, folds: np.ndarray) -> tuple[np.ndarray, str]:
+        cases, sites = self.cases, self.cases.target.labels.sites
+        strata = list(zip(folds, sites, strict=True))
+        units = cases.group_of.tolist() if cases.groups.are_people else cases.features.subjects
+        orders = permuted_labels(np.arange(len(folds)), strata, units, self.count, self.seed)
+        within = " and ".join(name for name, own in (("site", sites), ("fold", folds)) if len(set(own)) > 1)
+        among = f"shuffled among subjects of the same {within}" if within else "shuffled among subjects"
+        among += ", with families trading them whole" if len(set(units)) < len(units) else ""
+        if self.basis is None:
+            return cases.y[orders], f"Outcomes were {among}"
+        left = residuals(coded(cases.y, len(cases.classes)), self.basis).astype(np.float32)
+        return left[
+            orders
+        ], f"The outcome's residuals, after a smooth fit to the nuisance, were {among} (Freedman and Lane)"
+
+    def _of_events(self, folds: np.ndarray) -> tuple[np.ndarray, str]:
+        """In cross-decoding, what the model learns may be real, so only the test side is relabelled."""
+        cases, labels = self.cases, self.cases.target.labels
+        rows, label_sets = np.flatnonzero(labels.rows_on("test")), np.tile(cases.y, (1 + self.count, 1))
+        by_group = cases.groups.are_people or cases.groups.kind == "run"
+        units = (cases.group_of if by_group else np.array(cases.features.subjects))[rows].tolist()
+        runs = labels.runs[rows].tolist()
+        label_sets[:, rows], method = relabelled_events(cases.y[rows], runs, units, folds[rows], self.count, self.seed)
+        return label_sets, method.format(unit=cases.groups.kind if by_group else "subject")
+
+    def decisions(self, outputs: np.ndarray) -> np.ndarray:
+        """What `test` needs of predictions, `(..., cases, outputs)`."""
+        return (
+            self.cases.target.decisions(outputs) if self.basis is None else as_scores(outputs, len(self.cases.classes))
+        )
+
+    def refitted(self, estimator: Estimator, split: Split) -> np.ndarray:
+        """The `decisions` on the split's test cases, after fitting each label set."""
+        fold = self.cases.fold(split, self.seed)
+        X, X_test, label_sets = fold.X, fold.X_test, self.label_sets[:, fold.train]
+        if self.basis is None:
+            return self.decisions(estimator.refitted(X, label_sets, X_test, fold.fit))
+        assert isinstance(X, Subjects) and isinstance(X_test, Subjects)
+        return estimator.refitted(X.adjusted_for(self.basis), label_sets, X_test.adjusted_for(self.basis), fold.fit)
+
+    def test(self, model: str, by_split: Sequence[np.ndarray]) -> PermutationTest:
+        """From each split's `decisions`, for every label set or for one that serves them all."""
+        label_sets, target = self.label_sets[:, self.tested], self.cases.target
+        decisions = np.broadcast_to(np.concatenate(list(by_split), axis=1), label_sets.shape)
+        if self.basis is None:
+            return PermutationTest(model, target.tested_measure, target.statistic(label_sets, decisions), self.method)
+        scores = partial_correlations(label_sets, decisions, self.basis[self.tested])
+        return PermutationTest(model, "partial_r", scores, self.method)
+
+    def refitting_test(self, estimator: Estimator) -> PermutationTest:
+        return self.test(estimator.name, [self.refitted(estimator, split) for split in self.splits])

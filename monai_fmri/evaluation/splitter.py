@@ -11,7 +11,7 @@ from monai_fmri.cohorts.splits import VALIDATION_SHARE, Split, Strata, listed_sp
 from monai_fmri.errors import InputError
 from monai_fmri.targets.base import Labels
 
-FEWEST_PER_OUTCOME = 2
+FEWEST_PER_OUTCOME, FEWEST_FOR_A_NUMBER = 2, 10
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Splitter:
         self, groups: Groups, labels: Labels, seen: Collection[str] = (), trained: Collection[str] = ()
     ) -> list[Split]:
         """Groups that a source model has `seen` are never tested, and those that `trained` it never validate."""
-        strata = strata_of(groups.of(labels.runs), labels.y)
+        strata = strata_of(groups.of(labels.runs), labels.strata)
         if labels.column:
             return self._of_outcomes(groups, labels, strata)
         if listed := listed_split(groups, self.seed, trained):
@@ -59,18 +59,23 @@ class Splitter:
             raise InputError("too few subjects: prognosis needs many, each with one outcome.")
         group_of, sizes = groups.of(labels.runs).tolist(), Counter(labels.y.tolist())
         counted = " and ".join(f"{sizes[label]} with {name!r}" for label, name in enumerate(labels.names))
+        if not labels.names and len(labels.y) < (fewest := max(FEWEST_FOR_A_NUMBER, 2 * (self.folds or 0))):
+            raise InputError(f"too few subjects: {len(labels.y)}, but a number needs {fewest}. Add subjects.")
         if self.leave_site_out:
             sites = set(zip(group_of, labels.sites.tolist(), strict=True))
             if len(sites) > len(dict(sites)):
                 raise InputError(f"a {groups.kind} spans several sites, so leaving one site out would split it.")
             splits = site_splits(strata, dict(sites), self.repeats, self.seed, self.validation_share)
-        elif not self.folds or min(sizes.values()) < self.folds:
+        elif not self.folds:
+            raise InputError("an outcome is cross-validated. Set `folds`, or `leave_site_out`.")
+        elif labels.names and min(sizes.values()) < self.folds:
             raise InputError(
-                f"too few subjects for {self.folds} folds: {counted}, and each fold needs both. Lower `folds`."
+                f"too few subjects for {self.folds} folds: {counted}, and each fold needs one of each. Lower "
+                f"`folds`, or choose or merge classes with `classes`."
             )
         else:
             splits = self.of_strata(strata, groups.kind)
-        for split in splits:
+        for split in splits if labels.names else ():
             training = np.bincount(labels.y[np.isin(group_of, split.train)], minlength=len(labels.names))
             if training.min() < FEWEST_PER_OUTCOME:
                 raise InputError(

@@ -4,10 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from scipy import special
-
 from monai_fmri import process_group
 from monai_fmri.errors import InputError
+from monai_fmri.estimators.outputs import as_reported
 from monai_fmri.evaluation.cases import Cases
 from monai_fmri.evaluation.cross_validation import validate
 from monai_fmri.experiments import outputs
@@ -39,7 +38,7 @@ def evaluate(wiring: Wiring) -> Path:
         if outputs.is_finished(folder):
             return folder
         estimator = wiring.scope(output_dir=folder)["estimator"]
-        result = validate(estimator, cases, spec.class_counts, wiring.get("permutations", 0))
+        result = validate(estimator, cases, scans.model.fixed_answer, wiring.get("permutations", 0))
         if process_group.is_lead():
             evaluation = replace(result.evaluation, simulated=result.evaluation.simulated or spec.simulated)
             data = data_section(
@@ -55,13 +54,11 @@ def infer(wiring: Wiring) -> Path:
     model = new_scans(wiring).model
     spec, features = model.spec, cast(Features, wiring["features"])
     outputs.log_data(features.samples, features.store)
-    with outputs.claimed(
-        wiring, model.checksum, outputs.samples_digest(features.samples), features.store.identity
-    ) as folder:
+    with outputs.claimed(wiring, model.checksum, outputs.features_digest(features)) as folder:
         if outputs.is_finished(folder):
             return folder
         estimator = wiring.scope(output_dir=folder)["estimator"]
-        probabilities = special.softmax(estimator.predict(features).astype(float), axis=1)
+        probabilities = as_reported(estimator.predict(features), len(spec.classes))
         if process_group.is_lead():
             names, simulated = features.names(), features.samples.cohort.simulated or spec.simulated
             if isinstance(features, Events) and any(sample.event.label for sample in features.items):

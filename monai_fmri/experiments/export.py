@@ -21,7 +21,7 @@ from monai_fmri.experiments.models import (
     TrainedModel,
     load_model,
 )
-from monai_fmri.experiments.network_inputs import channel_names
+from monai_fmri.experiments.network_inputs import input_format
 from monai_fmri.experiments.provenance import Provenance
 from monai_fmri.files import (
     UNFINISHED,
@@ -39,7 +39,7 @@ from monai_fmri.report.model_card import Training, model_card
 from monai_fmri.tensor_files import save_tensors, weights_of
 
 LARGE_FILE_BYTES = 25 * 10**6
-SCORES = ("accuracy", "balanced_accuracy", "auc", "sensitivity", "specificity", "brier")
+SCORES = ("accuracy", "balanced_accuracy", "auc", "sensitivity", "specificity", "brier", "r2", "r", "mae")
 UNNAMED = "To be completed by whoever shares this model"
 
 
@@ -129,7 +129,7 @@ def _training(model: TrainedModel, provenance: Provenance) -> Training:
         n_splits=len(provenance.splits),
         is_transfer=len(provenance.studies) > 1 or not provenance.complete,
         has_linear=network.paths not in NETWORK_ONLY,
-        share=None if network.paths in LINEAR_ONLY else float(network.blend.weight),
+        share=None if network.paths in LINEAR_ONLY or model.spec.is_abandoned else float(network.blend.weight),
     )
 
 
@@ -171,7 +171,7 @@ def _metadata(model: TrainedModel, bundle: Path, metrics: Json, versions: dict[s
         "image_classes": f"fMRI on the {model.layout.grid.points} in {EXPORTED_RECIPE}. "
         + model.strategy.describe(model.layout.grid.point),
         "label_classes": ", ".join(model.classes),
-        "pred_classes": "The log-probability of each class",
+        "pred_classes": "The log-probability of each class" if model.classes else "A number and its uncertainty",
         "eval_metrics": {name: float(metrics[name]) for name in SCORES if name in metrics},
     }
 
@@ -182,6 +182,8 @@ def _data_format(model: TrainedModel) -> Json:
         sizes = {"num_channels": len(names), "spatial_shape": shape, "dtype": "float32", "value_range": []}
         return {**facts, **sizes, "is_patch_data": False, "channel_def": definitions}
 
-    image = tensor(channel_names(model), model.layout.shape, type="image", format="magnitude", modality="fMRI")
+    image = tensor(*input_format(model), type="image", format="magnitude", modality="fMRI")
     prediction = tensor(model.classes, [], type="probabilities", format="classes")
+    if not model.classes:
+        prediction = tensor(["value", "half-width of its 95% interval"], [], type="tuples", format="n/a")
     return {"network_data_format": {"inputs": {"image": image}, "outputs": {"pred": prediction}}}

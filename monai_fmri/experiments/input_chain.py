@@ -31,6 +31,8 @@ chain = monai.transforms.Compose([
 """
 OF_A_MAP = """Call it with a dictionary of `image`, the map's path, and any `frame`. It leaves at zero what
 the bundle fills with the mean map, and does not round to half precision."""
+OF_REST = """Call it with a dictionary of `image`, the run's path, `repetition_time`, and any `confounds` that the
+cleaning names. Connectivity needs all of a subject's runs, so it comes from `monai_fmri.api.network_inputs`."""
 OF_A_RUN = """Call it with a dictionary of `image`, the run's path; `repetition_time`, `onset` and `{time}` in seconds;
 and `start_time` and `steady` if the first frame is not at 0 or some are censored.{confounds} It leaves at zero what
 the bundle fills with a mean response: censored frames, and voxels that a scan lacks. GLM estimates, where the model
@@ -39,6 +41,10 @@ reads them, need all of a run's events, so they come from `monai_fmri.api.networ
 
 def _step(name: str, **arguments: Any) -> dict[str, Any]:
     return {"_target_": name if "." in name else f"monai_fmri.transforms.{name}", "keys": "image", **arguments}
+
+
+def _is_of_rest(model: TrainedModel) -> bool:
+    return isinstance(model.spec.timing, TrialTiming) and not model.spec.timing.trial_types
 
 
 def _atlas(model: TrainedModel) -> Atlas | None:
@@ -68,7 +74,7 @@ def chain_of(model: TrainedModel) -> list[dict[str, Any]]:
     masking = _step("ResampleToMaskd", mask=MASK + model.layout.endings[0])
     corners = {"roi_start": [side.start for side in box], "roi_end": [side.stop for side in box]}
     averaging = [_step("Parcellated", parcellation=PARCELLATION + atlas.ending)] if (atlas := _atlas(model)) else []
-    start = [_step("LoadBoldd"), *averaging, masking, cleaning, frames]
+    start = [_step("LoadBoldd"), *averaging, masking, cleaning, *([] if _is_of_rest(model) else [frames])]
     start = [_step("LoadMapd"), *averaging, masking] if model.of_maps else start
     crop = [_step("monai.transforms.SpatialCropd", **corners)] if model.layout.grid.kind == "volume" else []
     if model.network.paths in LINEAR_ONLY or not steps_of(model.preprocessing):
@@ -99,7 +105,9 @@ def chain_section(model: TrainedModel) -> str:
     return SECTION.format(
         purpose="reads one map"
         if model.of_maps
+        else "cleans a run"
+        if _is_of_rest(model)
         else f"turns a run into the frames of one {'trial' if is_trial else 'event'}",
         steps="\n".join(f"    {_as_python(step)}," for step in chain_of(model)),
-        use=OF_A_MAP if model.of_maps else use,
+        use=OF_A_MAP if model.of_maps else OF_REST if _is_of_rest(model) else use,
     )

@@ -2,16 +2,18 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from monai.transforms import Compose
 from pydantic import TypeAdapter, ValidationError
 from torch import nn
 
+from monai_fmri.cohorts.covariates import Levels
 from monai_fmri.cohorts.events import EventRules, as_texts
 from monai_fmri.cohorts.samples import TrialTiming, WindowTiming
 from monai_fmri.cohorts.spaces import ModelSpace
@@ -22,8 +24,11 @@ from monai_fmri.estimators.blend import Blend
 from monai_fmri.estimators.connectivity_ridge import ConnectivityRidge
 from monai_fmri.estimators.discriminant import Discriminant
 from monai_fmri.estimators.kernel_ridge import KernelRidge
+from monai_fmri.estimators.outputs import as_log
 from monai_fmri.experiments.definitions import build, check_definition, targets_in
+from monai_fmri.features.regions import Regions
 from monai_fmri.files import Json, check_format, read_json
+from monai_fmri.images.stored_arrays import from_text
 from monai_fmri.spaces.base import Space
 from monai_fmri.spaces.kinds import space_from_dict
 from monai_fmri.tensor_files import load_tensors, save_tensors
@@ -31,14 +36,14 @@ from monai_fmri.tensor_files import load_tensors, save_tensors
 FORMAT_VERSION = 2
 EXPORTED_RECIPE = "models/recipe.json"
 EXPORTED_MEAN = "models/mean_response.pt"
-BUNDLE_OF_KIND = {"decoding": "band", "prognosis": "axcpt"}
+BUNDLE_OF_KIND = {"decoding": "band", "prognosis": "axcpt", "outcome": "outcome"}
 
 
 @dataclass(frozen=True)
 class Recipe:
     """All that brings new scans to a model. `network` and `preprocessing` are definitions, as in a config."""
 
-    kind: Literal["decoding", "prognosis"]
+    kind: Literal["decoding", "prognosis", "outcome"]
     classes: list[str]
     class_counts: list[int]
     simulated: bool
@@ -56,6 +61,14 @@ class Recipe:
     target: str | None = None
     site: str | None = None
     covariates: list[str] | None = None
+    adjust: dict[str, Levels] = field(default_factory=dict)
+    selection: list[str] | Json | None = None
+    # For connectivity: each analysed point's region, as text, and their number.
+    regions: str | None = None
+    n_regions: int = 0
+    # For a number, which has no classes: the training mean, and the half-width of its interval.
+    fixed_answer: list[float] | None = None
+    is_abandoned: bool = False
 
 
 def load_whole(network: nn.Module | Estimator, weights: dict[str, torch.Tensor], source: Path) -> None:
@@ -102,6 +115,15 @@ class TrainedModel:
     def of_maps(self) -> bool:
         return self.strategy.scale == MAPS
 
+    @property
+    def regions(self) -> Regions | None:
+        return Regions(from_text(self.spec.regions, "<i8").copy(), self.spec.n_regions) if self.spec.regions else None
+
+    @property
+    def fixed_answer(self) -> np.ndarray:
+        counts = np.array(self.spec.class_counts)
+        return as_log(counts / counts.sum()) if self.classes else np.array(self.spec.fixed_answer)
+
     @cached_property
     def preprocessing(self) -> Compose:
         return build(self.spec.preprocessing, self.path, self.trust)
@@ -122,7 +144,7 @@ class TrainedModel:
         rules["spellings"] = timing.trial_types if isinstance(timing, TrialTiming) else self.classes
         rules["label_column"] = label_column or rules["label_column"]
         rules["event_filter"] = event_filter or (rules["event_filter"] if labelled else None)
-        return EventRules(**rules, labelled=labelled)
+        return EventRules(**rules, labelled=labelled, optional=self.spec.kind == "outcome")
 
     def estimator(self, nonlinear: Estimator) -> Estimator:
         """The fitted estimator again. `nonlinear` runs its network, if it has one."""
@@ -133,7 +155,7 @@ class TrainedModel:
         return Blend(
             self.network,
             None if paths in ("attention", "connectivity") else linear,
-            None if paths in LINEAR_ONLY else nonlinear,
+            None if paths in LINEAR_ONLY or self.spec.is_abandoned else nonlinear,
             connectivity=ConnectivityRidge(module.shrinkage) if module else None,
         )
 
@@ -165,7 +187,7 @@ def load_model(
         spec = TypeAdapter(Recipe).validate_python(stored)
     except (KeyError, TypeError, ValidationError):
         raise InputError(f"{path}: not a whole monai_fmri model. Copy it again.") from None
-    if kind and spec.kind != kind:
+    if kind and (spec.kind == "decoding") != (kind == "decoding"):  # axcpt and outcome open each other's.
         raise InputError(f"{path}: a {spec.kind} model. Use it with the {BUNDLE_OF_KIND[spec.kind]} bundle.")
     definitions = [spec.preprocessing, spec.network]
     trusted = tuple(sorted(set(as_texts(trust)) & set(targets_in(definitions))))
@@ -195,7 +217,22 @@ def _from_version_1(recipe: dict[str, Any], path: Path) -> dict[str, Any]:
     is_shared = read_json(splits)["group"] != "run" if splits.is_file() else None
     space = ModelSpace("MNI152NLin6Asym" if recipe["benchmark"] else None, is_shared)
     recipe = {"dense": False} | recipe | {"format_version": FORMAT_VERSION, "space": asdict(space)}
-    if recipe["kind"] == "prognosis" and recipe["network"].get("paths") == "linear":
-        unused = ("trial_networks.", "ensemble.")
-        recipe["state_dict"] = {key: value for key, value in recipe["state_dict"].items() if not key.startswith(unused)}
+    if recipe["kind"] == "prognosis":
+        unused = ("trial_networks.", "ensemble.") if recipe["network"].get("paths") == "linear" else ()
+        state = {key: value for key, value in recipe["state_dict"].items() if not key.startswith(unused)}
+        recipe["state_dict"] = _with_means(state)
     return recipe
+
+
+def _with_means(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Version 1 kept each trial type's mean score. Any mean response that has that score predicts the same."""
+    weights, offsets = state["linear_weights"].flatten(1), state.pop("linear_offsets")[:, None]
+    means = offsets * weights / weights.square().sum(dim=1, keepdim=True).clamp_min(1e-30)
+    return state | {
+        "linear_weights": weights.reshape(1, -1),
+        "linear_means": means.flatten(),
+        "linear_bias": state["linear_bias"].reshape(1),
+        "linear_half_width": torch.tensor(0.0),
+        "linear_n_classes": torch.tensor(2),
+        "ensemble_offset": torch.zeros(2),
+    }

@@ -19,6 +19,21 @@ def has_extra_frame(model: TrainedModel) -> bool:
     return model.network.voxel is not None and (model.spec.estimates or is_transformed)
 
 
+def is_flat(model: TrainedModel) -> bool:
+    """Whether it reads more than maps of the brain, so that its input is one row of values."""
+    return bool(model.spec.regions or model.spec.adjust)
+
+
+def input_format(model: TrainedModel) -> tuple[list[str], list[int]]:
+    """The channels' names, and the shape of each."""
+    names, shape = channel_names(model), model.layout.shape
+    if not is_flat(model):
+        return names, shape
+    n_values = (model.network.paths != "ensemble") * len(model.network.linear_means)
+    n_values += (model.network.paths != "linear") * model.network.set_size
+    return ["any responses, connections, adjusted columns and trials, flattened in turn"], [n_values]
+
+
 def channel_names(model: TrainedModel) -> list[str]:
     frames, timing = [f"frame {frame + 1}" for frame in range(model.spec.n_frames)], model.spec.timing
     if not isinstance(timing, TrialTiming):
@@ -60,11 +75,11 @@ def _of_subjects(model: TrainedModel, features: Subjects) -> Iterator[torch.Tens
     for row, (trials, counts) in enumerate(zip(features.members, features.counts, strict=True)):
         parts = []
         if model.network.paths != "ensemble":
-            parts.append(features.space.unpack(torch.tensor(features.responses()[row])))
-            parts[0][torch.from_numpy(counts == 0)] = torch.nan
+            parts.append(torch.from_numpy(features.vector(row)))
         of_type = [[trial for trial in trials if trial.label == kind] for kind in range(len(counts))]
         for number in range(0 if model.network.paths == "linear" else counts.max()):
             parts += [
                 _transformed(model, features, same[number]) if number < len(same) else lacking for same in of_type
             ]
-        yield torch.cat(parts)
+        values = torch.cat([part.flatten() for part in parts])
+        yield values[None] if is_flat(model) else values.reshape(-1, *features.space.shape)

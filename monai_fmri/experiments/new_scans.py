@@ -1,9 +1,10 @@
 """A cohort, cut and prepared as a trained model's own data were."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
+from monai_fmri.cohorts.covariates import lacking_any
 from monai_fmri.cohorts.groups import Groups
 from monai_fmri.cohorts.ledger import Ledger
 from monai_fmri.cohorts.records import Cohort
@@ -18,6 +19,7 @@ from monai_fmri.experiments.provenance import UNCHECKED, Provenance
 from monai_fmri.features.base import Features
 from monai_fmri.features.maps import events_or_maps
 from monai_fmri.features.subjects import Subjects
+from monai_fmri.files import Json
 from monai_fmri.targets.base import Labels
 from monai_fmri.targets.outcomes import read_outcomes
 
@@ -29,23 +31,35 @@ class NewScans:
     """
 
     def __init__(
-        self, model: TrainedModel, cohort: Cohort, cache_dir: str | None = None, sliding: bool | str = False
+        self,
+        model: TrainedModel,
+        cohort: Cohort,
+        cache_dir: str | None = None,
+        sliding: bool | str = False,
+        most_copies: float = 0.0,
     ) -> None:
         self.model, self.cohort, self.cache_dir = model, cohort, cache_dir
         self.samples = self._cut(sliding)
         if cohort.runs and not self.samples.items:
-            what = "window to predict" if model.spec.kind == "decoding" else "usable trial"
+            what = "window to predict" if model.spec.kind == "decoding" else "usable trial or run"
             raise InputError(
                 f"{cohort.root}: no {what}. Left out: {'; '.join(Ledger.of(cohort, self.samples).left_out.lines())}."
             )
-        self.store = prepare_for_model(cohort, layout=model.layout, strategy=model.strategy, cache_dir=cache_dir)
+        self.store = prepare_for_model(
+            cohort, layout=model.layout, strategy=model.strategy, cache_dir=cache_dir, most_copies=most_copies
+        )
         self.provenance = Provenance.read(model.path.parent)
         self.warnings = [] if self.provenance and self.provenance.complete else [UNCHECKED]
 
     def _cut(self, sliding: bool | str) -> Samples:
         spec, cohort, confounds = self.model.spec, self.cohort, self.model.strategy.confounds
         if isinstance(spec.timing, TrialTiming):
-            return cut_trials(cohort, keep_absent_types=True, confounds=confounds, **asdict(spec.timing))
+            trials = cut_trials(cohort, keep_absent_types=True, confounds=confounds, **asdict(spec.timing))
+            reasons = lacking_any(cohort.participants, list(spec.adjust) if cohort.runs else [], cohort.subjects)
+            if spec.timing.trial_types:  # Its probabilities would be those of a model that has most of its input.
+                with_trials = {sample.subject for sample in trials.items if sample.label >= 0}
+                reasons |= dict.fromkeys(set(cohort.subjects) - with_trials, "no usable trial")
+            return trials.without(lambda sample: reasons.get(sample.subject))
         lacking = [index for index, run in enumerate(cohort.runs) if not any(event.wanted for event in run.events)]
         if not self.model.of_maps and (sliding is True or (sliding == "auto" and len(lacking) == len(cohort.runs))):
             return sliding_windows(cohort, classes=spec.classes, n_frames=spec.n_frames, timing=spec.timing)
@@ -56,8 +70,8 @@ class NewScans:
     def features(self, samples: Samples) -> Features:
         """Of these or some of these `samples`, with what the scans lack filled in."""
         features: Features
-        if self.model.spec.kind == "prognosis":
-            features = Subjects(samples, self.store, self.cache_dir)
+        if self.model.spec.kind != "decoding":
+            features = Subjects(samples, self.store, self.cache_dir, self.model.spec.adjust, self.model.regions)
         else:
             features = events_or_maps(
                 samples, self.store, self.cache_dir, self.model.spec.estimates and not samples.is_sliding
@@ -97,7 +111,13 @@ class NewScans:
         return unseen
 
     def outcomes(
-        self, trials: Samples, target: str | None, positive: str | None, site: str | None, covariates: list[str] | None
+        self,
+        trials: Samples,
+        target: str | None,
+        positive: str | None,
+        site: str | None,
+        covariates: list[str] | None,
+        classes: list[str] | Json | None = None,
     ) -> Labels:
         """The training run's columns serve where none are given and this cohort has them too."""
         spec, has = self.model.spec, self.cohort.participants.find
@@ -107,4 +127,8 @@ class NewScans:
         if lacking := [name for name in spec.covariates or [] if not has(name)]:
             trials.notes.append(f"The training run's covariates {', '.join(lacking)} are not in this cohort's table.")
         site = site or (spec.site if spec.site and has(spec.site) else None)
-        return read_outcomes(trials, target or spec.target, positive, site, covariates, like=spec.classes)
+        classes = classes or spec.selection
+        labels = read_outcomes(
+            trials, target or spec.target, positive, site, covariates, classes=classes, like=spec.classes
+        )
+        return replace(labels, adjust=spec.adjust)

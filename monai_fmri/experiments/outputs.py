@@ -23,7 +23,10 @@ from monai_fmri.errors import InputError
 from monai_fmri.evaluation.cases import Cases
 from monai_fmri.experiments.clearing import LOCK, clear, clear_fits, fit_files
 from monai_fmri.experiments.wiring import Wiring
+from monai_fmri.features.base import Features
+from monai_fmri.features.subjects import Subjects
 from monai_fmri.files import UNFINISHED, read_json, write_json
+from monai_fmri.images.stored_arrays import digest_of
 from monai_fmri.written import claim_file, record
 
 log = logging.getLogger("monai_fmri")
@@ -57,12 +60,16 @@ def samples_digest(samples: Samples) -> str:
     return digest(runs, [(one.run, one.event, one.frames.tolist()) for one in samples.items])
 
 
+def features_digest(features: Features) -> str:
+    nuisance = features.nuisance.tolist() if isinstance(features, Subjects) else None
+    return digest(samples_digest(features.samples), features.store.identity, nuisance)
+
+
 def cases_digest(cases: Cases) -> str:
     labels, features = cases.target.labels, cases.features
     facts = [values.tolist() for values in (labels.y, labels.sites, cases.group_of, *labels.covariates.values())]
-    return digest(
-        samples_digest(features.samples), features.store.identity, labels.names, list(labels.covariates), facts
-    )
+    controls = {name: digest_of(values) for name, values in cases.controls.values.items() if name == "motion"}
+    return digest(features_digest(features), labels.names, list(labels.covariates), facts, controls)
 
 
 def locked(folder: Path) -> FileLock:

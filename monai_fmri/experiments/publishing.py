@@ -8,8 +8,8 @@ from monai_fmri.evaluation.cases import Cases
 from monai_fmri.evaluation.cross_validation import CrossValidation
 from monai_fmri.experiments import outputs
 from monai_fmri.report import results
-from monai_fmri.report.methods import permutation_method
 from monai_fmri.report.page import Section, write_report
+from monai_fmri.report.sites import sites_section
 from monai_fmri.tables import write_table
 from monai_fmri.targets.predictions import prediction_row
 from monai_fmri.written import claim_file
@@ -20,8 +20,12 @@ def publish(
 ) -> None:
     """`warnings` and `sections` are those particular to the command."""
     evaluation, predictions, names = result.evaluation, result.predictions, cases.features.names()
+
+    def named(y: float) -> object:
+        return cases.classes[int(y)] if cases.classes else y
+
     each = zip(predictions.rows, predictions.repeats, predictions.folds, predictions.labels, strict=True)
-    known = ({**names[row], "repeat": repeat, "fold": fold, "label": cases.classes[y]} for row, repeat, fold, y in each)
+    known = ({**names[row], "repeat": repeat, "fold": fold, "label": named(y)} for row, repeat, fold, y in each)
     rows = (
         prediction_row(one, cases.classes, p) for one, p in zip(known, predictions.probabilities[HEADLINE], strict=True)
     )
@@ -30,7 +34,8 @@ def publish(
     report = [
         results.result_section(cases.target, evaluation, predictions, warnings),
         results.baselines_section(evaluation),
-        results.permutation_section(evaluation, permutation_method(cases, refitted=bool(result.fits))),
+        sites_section(folder, cases.target, predictions, evaluation.simulated),
+        results.permutation_section(evaluation),
         *sections,
     ]
     write_report(folder, title.replace("{target}", str(cases.target.labels.column)), evaluation.simulated, report)

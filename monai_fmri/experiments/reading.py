@@ -57,7 +57,7 @@ def _like(model: TrainedModel, settings: dict[str, Any]) -> dict[str, Any]:
     return {
         "preferred_space": model.spec.space.name,
         "preferred_kind": kind,
-        "maps": None if is_labelled else model.of_maps,
+        "maps": None if is_labelled and model.spec.kind != "outcome" else model.of_maps,
     }
 
 

@@ -22,7 +22,8 @@ class Schedule:
     array_size: int
     spread_fits: bool | str
 
-    def __call__(self, jobs: Jobs) -> dict[str, FitResult] | None:
+    def __call__(self, fits: Jobs, others: Jobs) -> dict[str, FitResult] | None:
+        jobs = fits | others
         """All results, in the lead process of a task that finds them all done."""
         if self.array_index >= self.array_size:
             raise InputError(f"`array_index` counts from 0 and must be below `array_size` ({self.array_size}).")

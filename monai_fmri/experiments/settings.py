@@ -71,8 +71,9 @@ TOPICS: dict[str, dict[str, tuple[Kind, str]]] = {
             "`auto`, `none`, a list of columns, or nilearn's `simple`, `scrubbing`, `compcor` or `ica_aroma`",
         ),
         "scale": (
-            choice("zscore", "percent", "none"),
-            "`zscore`, `percent`, or `none` for the BAnD paper's networks. `band` uses `zscore`, or its source's",
+            choice("zscore", "percent", "none", "auto"),
+            "`zscore` (`band`, unless its source has another), `percent` (`axcpt`), `none` (the BAnD paper), or "
+            "`auto` (`outcome`): percent if the runs kept their mean",
         ),
     },
     "Evaluation": {
@@ -130,11 +131,25 @@ TOPICS: dict[str, dict[str, tuple[Kind, str]]] = {
         "window_frames": (COUNT, "With `paper.json`: k, the frames of a window"),
         "stride": (COUNT, "With `paper.json`: the step between those frames"),
     },
-    "axcpt": {
+    "axcpt and outcome": {
         "target": (optional(TEXT), "The column of `participants.tsv` with the outcome"),
+        "target_kind": (
+            choice("auto", "classes", "number"),
+            "`classes` or `number`, where a few whole numbers could be either",
+        ),
+        "classes": (
+            optional(TEXTS_OR_MAPPING),
+            "The outcome's values to use, or `{class: [values]}` to merge; else all",
+        ),
         "positive": (optional(TEXT, words=()), "Its positive value"),
         "covariates": (optional(TEXTS), "Columns to compare the scans with"),
-        "trial_types": (TEXTS, "The types to use, the most frequent first"),
+        "adjust": (optional(TEXTS), "Columns whose linear effect, fitted in training, is removed from the features"),
+        "connectivity": (FLAG, "Also predict from connectivity; true in `outcome`"),
+        "trial_types": (
+            optional(TEXTS),
+            "The types to use, the most frequent first; else AX, AY, BX and BY in `axcpt`, and all in `outcome`. "
+            "`[]` is none",
+        ),
         "cue_and_probe": (optional(TEXTS), "The two values that mark a trial's rows"),
         "cue_offsets": (several(number()), "Seconds after the cue of a trial's first frames"),
         "probe_offsets": (several(number()), "Seconds after the probe of the others"),

@@ -37,6 +37,8 @@ class Study:
         groups = self.cases.groups
         if atlas := self.explainer.regions:  # One that does not fit the data is refused before any training.
             atlas.on(self.cases.features.space.grid, self.explainer.atlas)
+        if self.permutations and self.cases.target.labels.adjust:
+            raise InputError("with `adjust` the linear model is the whole pipeline. Remove `pipeline_permutations`.")
         try:
             if self.source:
                 self.splits = self.source.splits(self.cases, self.splitter)

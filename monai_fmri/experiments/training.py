@@ -11,6 +11,7 @@ from monai_fmri.cohorts.spaces import ModelSpace
 from monai_fmri.cohorts.splits import final_split
 from monai_fmri.estimators.base import Estimator, fit_folder
 from monai_fmri.estimators.blend import Blend
+from monai_fmri.estimators.outputs import fixed_answer
 from monai_fmri.evaluation.cases import Fold
 from monai_fmri.evaluation.cross_validation import CrossValidation, Explanations, cross_validate
 from monai_fmri.experiments import outputs, within_subject
@@ -23,7 +24,9 @@ from monai_fmri.experiments.settings import checked
 from monai_fmri.experiments.study import Study
 from monai_fmri.experiments.wiring import Wiring
 from monai_fmri.features.events import Events
+from monai_fmri.features.subjects import Subjects
 from monai_fmri.files import write_bytes
+from monai_fmri.images.stored_arrays import as_text
 from monai_fmri.report import brains, data_sections
 from monai_fmri.report.methods import methods_section
 from monai_fmri.report.results import fitting_section
@@ -93,11 +96,11 @@ class ConfiguredFits:
         labels, source, features = self.study.cases.target.labels, self.study.source, fold.X
         samples, is_blend = features.samples, isinstance(estimator, Blend)
         borrowed = {"encoder": source.encoder_definition} if source else {}
-        rules = asdict(self.study.rules)
+        rules, regions = asdict(self.study.rules), features.regions if isinstance(features, Subjects) else None
         return Recipe(
-            kind="decoding" if isinstance(features, Events) else "prognosis",
+            kind="decoding" if isinstance(features, Events) else "outcome" if rules["optional"] else "prognosis",
             classes=labels.names,
-            class_counts=np.bincount(fold.y, minlength=len(labels.names)).tolist(),
+            class_counts=np.bincount(fold.y, minlength=len(labels.names)).tolist() if labels.names else [],
             simulated=samples.cohort.simulated,
             benchmark=samples.cohort.benchmark,
             events={name: rules[name] for name in ("label_column", "conditions", "event_filter", "cue_and_probe")},
@@ -113,6 +116,12 @@ class ConfiguredFits:
             target=labels.column,
             site=labels.site_column,
             covariates=list(labels.covariates) or None,
+            adjust=labels.adjust,
+            selection=labels.selection,
+            regions=as_text(regions.of_point.astype("<i8")) if regions else None,
+            n_regions=regions.count if regions else 0,
+            fixed_answer=None if labels.names else fixed_answer(fold.y, 0).tolist(),
+            is_abandoned=estimator.record.is_abandoned,
         )
 
 
@@ -125,7 +134,7 @@ def _conclude(study: Study, result: CrossValidation, folder: Path) -> None:
     backdrop = brains.backdrop_of(features.store, features.samples.cohort)
     sections = [
         *study.explainer.sections(cases, result, folder, backdrop),
-        methods_section(cases, study.splitter, splits, result, source.description if source else ""),
+        methods_section(cases, study.splitter, splits, result, [source.description] if source else []),
         fitting_section(result.fits),
         data_sections.data_section(features, backdrop, cases.target.labels),
         data_sections.splits_section(splits, cases.groups.kind, bool(result.fits[final].histories)),

@@ -38,7 +38,7 @@ class Wiring:
         if "trust" in settings:  # A class that the config names runs in any case.
             settings["trust"] = [*(settings["trust"] or []), *targets_in(config)]
         # MONAI would rewrite a # in a value, and evaluate one that starts with $.
-        self.parser = ConfigParser(deepcopy(config) | dict.fromkeys(settings))
+        self.parser = ConfigParser({"_meta_": {}} | deepcopy(config) | dict.fromkeys(settings))
         self.parser.locator = _LOCATOR
         self.parser.parse()
         self.built = self.parser.ref_resolver.resolved_content

@@ -1,23 +1,23 @@
-"""Where each trial type's response goes with the predicted outcome."""
+"""Where each trial type's response, and which connections, go with the predicted outcome."""
+
+from collections.abc import Callable
 
 import numpy as np
 
-from monai_fmri.features.subjects import Subjects
 
+def outcome_patterns(values_of: Callable[[int], np.ndarray], scores: np.ndarray) -> np.ndarray:
+    """`(columns, values)`: the activation pattern of each column of the subjects' held-out `scores`, as a z value.
 
-def outcome_patterns(subjects: Subjects, logits: np.ndarray) -> np.ndarray:
-    """`(types, voxels)`: the activation pattern of held-out `logits`, as a z value.
-
-    This is the covariance of each voxel with the prediction (Haufe's transform), scaled by its standard error so that
-    rare, noisy trial types can be compared with common ones. Weights would also show voxels that only cancel noise.
+    This is the covariance of each value with the prediction (Haufe et al. 2014), scaled by its standard error so that
+    rare, noisy trial types can be compared with common ones. Weights would also show values that only cancel noise.
+    `values_of` gives a subject's, with NaN for those that are lacking.
     """
-    values, patterns = subjects.responses(), []
-    for kind, counts in enumerate(subjects.counts.T):
-        rows = np.flatnonzero(counts)
-        centred = logits[rows] - logits[rows].mean() if len(rows) else logits[:0]
-        sums = np.zeros((3, values.shape[2]))
-        for row, weight in zip(rows, centred, strict=True):
-            sums += [weight * values[row, kind], values[row, kind], values[row, kind].astype(float) ** 2]
-        spread = np.sqrt((sums[2] - sums[1] ** 2 / max(len(rows), 1)).clip(0) * np.sum(centred**2) / max(len(rows), 1))
-        patterns.append(np.divide(sums[0], spread, out=np.zeros_like(spread), where=spread > 1e-9))
-    return np.array(patterns, np.float32)
+    count, total, squares, products, weights = (np.zeros(1) for _ in range(5))
+    for row, own in enumerate(scores := scores - scores.mean(axis=0)):
+        is_given = ~np.isnan(values := values_of(row).astype(float))
+        values = np.where(is_given, values, 0)
+        count, total, squares = count + is_given, total + values, squares + values**2
+        products, weights = products + np.outer(own, values), weights + np.outer(own, is_given)
+    means = total / count.clip(1)
+    error = np.sqrt((squares - total * means).clip(0)) * scores.std(axis=0)[:, None]
+    return np.divide(products - weights * means, error, out=np.zeros_like(error), where=error > 1e-9).astype(np.float32)

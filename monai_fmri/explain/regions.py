@@ -29,10 +29,13 @@ class BrainMap:
     volume: np.ndarray
     file: str
     detail: str = ""
+    unit: str = ""
 
     @property
     def caption(self) -> str:
-        return f"{', '.join(filter(None, [self.name, self.detail])) or self.kind.capitalize()} ({self.file})"
+        return f"{', '.join(filter(None, [self.name, self.detail])) or self.kind.capitalize()} ({self.file})" + (
+            f"; {self.unit}" if self.unit else ""
+        )
 
     @property
     def peak(self) -> float:
@@ -47,7 +50,13 @@ class MapWriter:
         self.maps: list[BrainMap] = []
 
     def add(
-        self, kind: str, name: str, frames: np.ndarray, shown: int = 0, frame_interval: float | None = None
+        self,
+        kind: str,
+        name: str,
+        frames: np.ndarray,
+        shown: int = 0,
+        frame_interval: float | None = None,
+        unit: str = "",
     ) -> None:
         """`frames` are unpacked; the one `shown` goes to the report and the table of peaks."""
         stem, endings = f"maps/{'_'.join(filter(None, [kind, as_file_name(name)]))}", self.layout.endings
@@ -56,7 +65,7 @@ class MapWriter:
         paths, is_series = [claim_file(self.folder, stem + ending) for ending in endings], len(frames) > 1
         self.layout.write(paths, frames, frame_interval if is_series else None, self.simulated)
         self.maps.append(
-            BrainMap(kind, name, frames[shown], stem + endings[0], f"frame {shown + 1}" if is_series else "")
+            BrainMap(kind, name, frames[shown], stem + endings[0], f"frame {shown + 1}" if is_series else "", unit)
         )
 
     def peaks(self, signed: bool = False) -> list[Row]:

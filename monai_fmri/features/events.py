@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from monai_fmri.cohorts.samples import Sample, Samples, WindowTiming, by_run
+from monai_fmri.cohorts.trials import FEWEST_FRAMES, FEWEST_SECONDS
 from monai_fmri.cohorts.windows import is_rapid
 from monai_fmri.data.cache import spilled
 from monai_fmri.data.store import Store
@@ -19,10 +20,6 @@ from monai_fmri.features.regions import Regions
 from monai_fmri.features.smoothed_runs import SmoothedRuns
 from monai_fmri.images.stored_arrays import digest_of
 from monai_fmri.tables import Row
-
-# A window's, for connectivity. Below about 30 s, slow fluctuations make correlations spurious (Leonardi and Van De
-# Ville 2015).
-FEWEST_FRAMES, FEWEST_SECONDS = 30, 30.0
 
 
 class Events(Features):

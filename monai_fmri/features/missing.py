@@ -25,8 +25,9 @@ LAGS = (-3.0, 0.0, 3.0)
 
 def _event_design(samples: Samples, run: Run) -> np.ndarray:
     if isinstance(samples.timing, TrialTiming):  # There the label is the subject's outcome, so types may be told apart.
-        of_type = np.array([[event.label == name for name in samples.classes] for event in run.events])
-        return event_responses(run, run.events) @ of_type.reshape(-1, len(samples.classes))
+        types = samples.classes or [""]  # At rest, the one regressor is zero.
+        of_type = np.array([[event.label == name for name in types] for event in run.events])
+        return event_responses(run, run.events) @ of_type.reshape(-1, len(types))
     onsets = np.array([event.onset for event in run.events])
     # A duration can give the class away, so every case gets the same one.
     durations = [samples.timing.event_duration or 0 if event.wanted else event.duration for event in run.events]
@@ -108,7 +109,9 @@ class NoiseStore(FilledStore):
 
 
 def with_frames_filled(samples: Samples, store: Store, cache_dir: str | Path | None = None) -> FilledStore:
-    filled = FilledStore(store.runs, store.layout, store.strategy, store.scans, store.notes)
+    filled = FilledStore(
+        store.runs, store.layout, store.strategy, store.scans, store.notes, store.mask_name, store.copies
+    )
     designs = {run: _design(samples, store, run, False) for run, scan in enumerate(store.scans) if len(scan.censored)}
     if designs:
         with side_by_side(lambda run: _fitted(store, run, designs[run])[None].numpy(), list(designs)) as each:

@@ -31,6 +31,11 @@ class Regions:
         of_point[everywhere] = numbers
         return cls(of_point, len(used))
 
+    @property
+    def n_connections(self) -> int:
+        """With the diagonal, which the logarithm makes informative."""
+        return self.count * (self.count + 1) // 2
+
     def series(self, frames: torch.Tensor) -> torch.Tensor:
         return region_means(frames.float(), torch.from_numpy(self.of_point), self.count)
 

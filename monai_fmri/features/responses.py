@@ -19,7 +19,9 @@ def mean_responses(trials: Samples[TrialTiming], store: Store, used: list[Sample
     drift, confounds, other events and bad frames projected out. `P` shrinks the types towards their common response,
     by `ridge` times the rarest type's energy, which keeps the estimate stable where trials follow each other closely.
     """
-    n_types = len(trials.classes)
+    n_types, used = len(trials.classes), [trial for trial in used if trial.label >= 0]
+    if trials.cohort.holds_maps or not used:
+        return _mean_maps(n_types, store, used)
     gram, moments = np.zeros((n_types, n_types)), torch.zeros(n_types, store.layout.n_voxels)
     for index, positions in by_run(used).items():
         run, in_run = trials.cohort.runs[index], [used[at] for at in positions]
@@ -41,3 +43,11 @@ def mean_responses(trials: Samples[TrialTiming], store: Store, used: list[Sample
     centring = np.diag(present) - np.outer(present, present) / present.sum()
     penalty = ridge * centring * np.diag(gram)[present > 0].min() + 1e-6 * np.eye(n_types)
     return torch.from_numpy(np.linalg.inv(gram + penalty)).float() @ moments
+
+
+def _mean_maps(n_types: int, store: Store, maps: list[Sample]) -> torch.Tensor:
+    sums, counts = torch.zeros(n_types, store.n_voxels), torch.zeros(n_types, 1)
+    for one in maps:
+        sums[one.label] += store.frames(one.run, one.frames)[0]
+        counts[one.label] += 1
+    return sums / counts.clamp_min(1)

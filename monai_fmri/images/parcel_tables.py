@@ -10,7 +10,7 @@ import numpy as np
 from monai_fmri.errors import InputError
 from monai_fmri.files import read_text
 from monai_fmri.images.limits import MAX_FRAMES, MAX_PARCELS, check_not_empty
-from monai_fmri.tables import NO_VALUE, SEPARATOR_LINE, as_number, parse_numbers, plain_name, unescaped
+from monai_fmri.tables import COMMENT, NO_VALUE, SEPARATOR_LINE, as_number, parse_numbers, plain_name, unescaped
 
 ENDINGS = (".npy", ".tsv", ".csv", ".1d", ".txt")
 # What pandas, R, AFNI and people put before the parcels.
@@ -78,7 +78,7 @@ def _is_value(cell: str) -> bool:
 def _holds_values(cells: list[str]) -> bool:
     """As against a title, a comment or a header. A row may begin with its name."""
     rest = cells[1:] or cells
-    return not cells[0].startswith("#") and 2 * sum(map(_is_value, rest)) > len(rest)
+    return not COMMENT.fullmatch(cells[0]) and 2 * sum(map(_is_value, rest)) > len(rest)
 
 
 def _are_labels(cells: list[str], following: list[str]) -> bool:
@@ -96,12 +96,16 @@ def _read_text_table(path: Path) -> ParcelTable:
     first += first + 1 < len(rows) and _are_labels(rows[first][1], rows[first + 1][1])
     width = Counter(len(cells) for _, cells in rows[first:]).most_common(1)[0][0]
     above = next((at for at in reversed(range(first)) if any(rows[at][1])), None)
-    header = [] if above is None else [cell.lstrip("#").strip() for cell in rows[above][1] if cell != "#"]
+    lines = [[cell.lstrip("#").strip() for cell in cells if cell != "#"] for _, cells in rows[:first] if any(cells)]
+    # A row of units below the names repeats itself.
+    header = next((line for line in reversed(lines) if 2 * len(set(line)) > len(line)), lines[-1] if lines else [])
     header = ["", *header] if len(header) == width - 1 > 1 else header  # R names no column for its row names.
     if len(header) != width or 2 * header.count("") > width:
         header = []
     # A row of empty cells is a frame without values; one that ends the file is a spreadsheet's.
-    rows = [row for row in rows[above + 1 if header and above is not None else first :] if row[1][0][:1] != "#"]
+    rows = [
+        row for row in rows[above + 1 if header and above is not None else first :] if not COMMENT.fullmatch(row[1][0])
+    ]
     while not any(rows[-1][1]):
         rows.pop()
     for number, cells in rows:

@@ -83,7 +83,7 @@ class VoxelPath(nn.Module):
 
 
 class Blend(nn.Module):
-    """Mixes two models' log-probabilities; `weight` is the second model's share."""
+    """Mixes two models' logits or numbers; `weight` is the second model's share."""
 
     weight: torch.Tensor
 
@@ -92,7 +92,7 @@ class Blend(nn.Module):
         self.register_buffer("weight", torch.tensor(0.0))
 
     def forward(self, first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
-        return torch.lerp(first.log_softmax(1), second.log_softmax(1), self.weight.to(first.device)).log_softmax(1)
+        return torch.lerp(first, second, self.weight.to(first.device))
 
 
 class ConnectivityPath(nn.Module):

@@ -20,10 +20,11 @@ def scores(
     for position, (value, (low, high)) in enumerate(rows.values()):
         shade = BLUE if position == 0 else GREY
         axes.plot([low, high], [position] * 2, color=shade, linewidth=2.5)
-        axes.plot(value, position, "o", color=shade, markersize=7, clip_on=False)
+        axes.plot(value, position, "o", color=shade, markersize=7, clip_on=value < -1)
     axes.axvline(chance, color=ORANGE, linestyle="--", linewidth=1)
     axes.set_yticks(range(len(rows)), list(map(shortened, rows)))
-    axes.set(xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5), xlabel=f"{label} (dashed: chance)")
+    lowest = min(0, max(-1, min(low for _, (low, _) in rows.values())))  # R² can be negative.
+    axes.set(xlim=(lowest, 1), ylim=(len(rows) - 0.5, -0.5), xlabel=f"{label} (dashed: chance)")
     return caption
 
 
@@ -81,6 +82,18 @@ def scatter(figure: Figure, points: np.ndarray, labels: np.ndarray, classes: lis
     axes.set(xticks=[], yticks=[])
     legend(figure, handles, classes)
     return caption
+
+
+@picture()
+def predicted_against_observed(figure: Figure, observed: np.ndarray, predicted: np.ndarray, name: str) -> str:
+    figure.set_size_inches(4.2, 3.8)
+    axes = figure.subplots()
+    axes.plot(observed, predicted, ".", color=BLUE, alpha=0.6, rasterized=len(observed) > 2000)
+    axes.axline((observed.mean(), observed.mean()), slope=1, linestyle="--", color=ORANGE, linewidth=1)
+    axes.set(xlabel=f"Observed {shortened(name)}", ylabel="Predicted", ylim=axes.get_xlim(), aspect=1)
+    axes.update_datalim([(observed.mean(), value) for value in (*axes.get_xlim(), predicted.min(), predicted.max())])
+    axes.autoscale(axis="y")
+    return "Predicted against observed, for held-out subjects."
 
 
 @picture()

@@ -7,9 +7,11 @@ from monai_fmri.cohorts.ledger import Ledger
 from monai_fmri.cohorts.splits import PARTS, Split
 from monai_fmri.cohorts.trials import MOTION_REASON
 from monai_fmri.features.base import Features
+from monai_fmri.features.subjects import Subjects
 from monai_fmri.report import brains, charts
 from monai_fmri.report.page import Block, Section, Table, Text
 from monai_fmri.targets.base import Labels
+from monai_fmri.words import counted, listed
 
 MOST_NAMED = 60
 
@@ -26,9 +28,10 @@ def ledger_blocks(ledger: Ledger) -> list[Block]:
     totals = [
         [f"{unit.capitalize()}s", ledger.found[unit], ledger.used[unit], ledger.found[unit] - ledger.used[unit]]
         for unit in ledger.found
+        if ledger.found[unit]
     ]
     reasons = [
-        [f"{counts.total()} {unit}(s)", why, _counted(counts)]
+        [counted(counts.total(), unit), why, _counted(counts)]
         for (unit, why), counts in ledger.left_out.by_reason().items()
     ]
     blocks: list[Block] = [Table(["", "Found", "Used", "Left out"], totals)]
@@ -51,28 +54,31 @@ def data_section(features: Features, backdrop: brains.Backdrop, labels: Labels |
     samples, store, unit = features.samples, features.store, "window" if features.samples.is_sliding else features.unit
     cohort, ledger = samples.cohort, Ledger.of(samples.cohort, samples)
     times = ", ".join(f"{seconds:g}" for seconds in sorted({run.repetition_time for run in cohort.runs}))
-    summary = (
-        f"{ledger.used['subject']} subject(s), {ledger.used.get('run')} run(s) and {len(samples.items)} {unit}s. "
-        f"Repetition time: {times} s."
-    )
-    if cohort.holds_maps:
-        summary = f"{ledger.used['subject']} subject(s) and {len(samples.items)} maps."
-    summary += f" {store.layout} are analysed. {store.strategy.describe(store.layout.grid.point)}"
+    sizes = [counted(ledger.used[name], name) for name in ("subject", "run") if name in ledger.used]
+    n_samples = sum(bool(sample.event.count) for sample in samples.items)
+    summary = f"{listed([*sizes, *([counted(n_samples, unit)] if n_samples else [])])}."
+    summary += "" if cohort.holds_maps else f" Repetition time: {times} s."
+    summary += f" Analysed: {store.layout}{store.mask_name and f', within {store.mask_name}'}."
+    summary += f" {store.strategy.describe(store.layout.grid.point)}"
     pictures = backdrop.outline()
     moved = [run.mean_displacement for run in cohort.runs if run.mean_displacement is not None]
     if moved:
-        caption = f"Head motion in {len(moved)} run(s)."
+        caption = f"Head motion in {counted(len(moved), 'run')}."
         pictures.append(charts.histogram(moved, "Mean framewise displacement (mm)", "Runs", caption))
     notes = [
         *cohort.notes,
         *samples.notes,
         *store.notes,
-        *([] if moved or cohort.holds_maps else ["No motion parameters came with the scans."]),
+        *([] if moved or cohort.holds_maps else ["No frame-by-frame motion parameters came with the scans."]),
     ]
     blocks: list[Block] = [Text(" ".join([summary, *notes])), pictures]
     if any((counts := samples.counts()).values()):
-        blocks.append(Table(["Class", "Cases"], list(counts.items())))
-    if labels and labels.column:
+        blocks.append(
+            Table(
+                ["Type" if isinstance(features, Subjects) else "Class", f"{unit.capitalize()}s"], list(counts.items())
+            )
+        )
+    if labels and labels.column and labels.names and samples.classes and not cohort.holds_maps:
         blocks.append(_motion_by_outcome(labels))
     return Section("Data", [*blocks, *ledger_blocks(ledger)])
 

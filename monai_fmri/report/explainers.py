@@ -9,7 +9,6 @@ from typing import cast
 
 import numpy as np
 import torch
-from scipy import special
 
 from monai_fmri import process_group
 from monai_fmri.estimators.base import HEADLINE, Estimator
@@ -17,9 +16,11 @@ from monai_fmri.estimators.blend import Blend
 from monai_fmri.estimators.connectivity_ridge import ConnectivityRidge
 from monai_fmri.estimators.discriminant import Discriminant
 from monai_fmri.estimators.network_classifier import NetworkClassifier
+from monai_fmri.estimators.outputs import as_scores
 from monai_fmri.estimators.trial_ensemble import TrialEnsemble
 from monai_fmri.evaluation.cases import Cases, Fold
 from monai_fmri.evaluation.cross_validation import CrossValidation, Explanations
+from monai_fmri.evaluation.nuisance import residuals
 from monai_fmri.explain.decoding import class_means, explain_network, t_sne
 from monai_fmri.explain.grad_cam import MapLayer, map_layer
 from monai_fmri.explain.outcome_patterns import outcome_patterns
@@ -28,11 +29,13 @@ from monai_fmri.explain.trial_tables import paper_tables
 from monai_fmri.features.events import Events
 from monai_fmri.features.subjects import Subjects
 from monai_fmri.images.atlases import Atlas
+from monai_fmri.images.cleaning import orthonormal_basis
 from monai_fmri.report import brains, charts
 from monai_fmri.report.connections import connections_section
 from monai_fmri.report.page import Picture, Section
 from monai_fmri.report.trial_tables import paper_tables_section
 from monai_fmri.tables import write_table
+from monai_fmri.targets.predictions import Predictions
 from monai_fmri.written import claim_file
 
 EVENT_MAPS = {
@@ -44,11 +47,10 @@ EVENT_MAPS = {
     "data. Unlike its weights, these can be read as activity.",
 }
 CONNECTIONS = "Patterns of the connectivity path: how each class differs from the average window in the training data."
-OUTCOME_MAPS = {
-    "pattern": "For each trial type, how the response goes with the held-out prediction, as a z value: red is higher "
-    "in subjects predicted positive. The maps describe the model and are not corrected tests; without a predictive "
-    "model they show noise."
-}
+OUTCOME_PATTERN = (
+    "How {} goes with the held-out prediction, as a z value: red is higher in subjects {}. These patterns describe the "
+    "model and are not corrected tests; without a predictive model they show noise."
+)
 
 
 @dataclass
@@ -176,7 +178,7 @@ class OutcomeExplainer(Explainer):
         self, cases: Cases, fold: Fold, estimator: Estimator, logits: dict[str, np.ndarray], is_final: bool
     ) -> Explanations:
         ensemble = _parts(estimator)[-1]
-        if self.paper_tables and isinstance(ensemble, TrialEnsemble) and len(fold.test):
+        if self.paper_tables and isinstance(ensemble, TrialEnsemble) and len(fold.test) and len(cases.classes) == 2:
             return paper_tables(ensemble, fold, self.other_schemes)
         return {}
 
@@ -184,16 +186,43 @@ class OutcomeExplainer(Explainer):
         subjects, predictions = cast(Subjects, cases.features), result.predictions
         if subjects.store.lacks_voxels:
             subjects = subjects.filled(subjects.mean_response())
-        logits = special.logit(predictions.probabilities[HEADLINE][:, 1].clip(1e-6, 1 - 1e-6))
-        patterns = outcome_patterns(subjects, np.bincount(predictions.rows, logits) / np.bincount(predictions.rows))
-        maps = MapWriter(folder, subjects.space, self.regions, result.evaluation.simulated)
-        for name, pattern in zip(
-            subjects.samples.classes, subjects.space.unpack(torch.from_numpy(patterns)), strict=True
-        ):
-            maps.add("pattern", name, pattern[None].numpy())
-        blocks = brains.map_blocks(backdrop, maps.maps, OUTCOME_MAPS, maps.peaks(signed=True), signed=True)
+        folder_maps = MapWriter(folder, subjects.space, self.regions, result.evaluation.simulated)
+        patterns, types = (
+            outcome_patterns(subjects.vector, _held_out_scores(cases, predictions)),
+            subjects.samples.classes,
+        )
+        of_responses, rest = np.split(patterns, [len(types) * subjects.space.box_mask.size], axis=1)
+        towards, connections = cases.classes if len(cases.classes) > 2 else [""], {}
+        for outcome, responses, others in zip(towards, of_responses, rest, strict=True):
+            for name, pattern in zip(types, responses.reshape(len(types), *subjects.space.shape), strict=True):
+                folder_maps.add("pattern", " ".join(filter(None, [name, outcome])), pattern[None], unit="z")
+            if subjects.regions:
+                connections[outcome or str(cases.target.labels.column)] = others[: subjects.regions.n_connections]
+        direction = (
+            "predicted to have that class"
+            if len(cases.classes) > 2
+            else f"predicted {cases.classes[1]}"
+            if cases.classes
+            else "predicted higher"
+        )
+        introductions = {"pattern": OUTCOME_PATTERN.format("each type's response", direction)}
+        blocks = brains.map_blocks(
+            backdrop, folder_maps.maps, introductions, folder_maps.peaks(signed=True), signed=True
+        )
+        sections = [Section("Where the prediction comes from", blocks)]
+        if subjects.regions:
+            text = OUTCOME_PATTERN.format("each connection", direction)
+            sections.append(
+                connections_section(folder, connections, text, subjects.regions, subjects.space, folder_maps.simulated)
+            )
         tables = [fit.explanations for fit in result.fits.values() if fit.explanations]
-        return [
-            Section("Where the prediction comes from", blocks),
-            paper_tables_section(folder, tables, predictions, subjects.samples),
-        ]
+        return [*sections, paper_tables_section(folder, tables, predictions, subjects.samples)]
+
+
+def _held_out_scores(cases: Cases, predictions: Predictions) -> np.ndarray:
+    """`(subjects, columns)`, averaged over repeats, less what the adjusted columns explain."""
+    outputs, scores = predictions.probabilities[HEADLINE], []
+    for column in as_scores(np.log(outputs.clip(1e-6)) if cases.classes else outputs, len(cases.classes)).T:
+        scores.append(np.bincount(predictions.rows, column) / np.bincount(predictions.rows))
+    nuisance = np.column_stack([np.ones(len(cases.y)), cast(Subjects, cases.features).nuisance])
+    return residuals(np.column_stack(scores), orthonormal_basis(nuisance))

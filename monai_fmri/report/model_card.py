@@ -59,14 +59,15 @@ def model_card(recipe: Json, metadata: Json, metrics: Json, training: Training, 
     layout = space_from_dict(recipe["layout"])
     scores = {title_of(name): score for name, score in scores_from_json(metrics).items()}
     for name, stored in metrics["baselines"].items():
-        scores[f"{title_of(name)}: accuracy"] = scores_from_json(stored)["accuracy"]
+        measure = "accuracy" if recipe["classes"] else "r2"
+        scores[f"{title_of(name)}: {title_of(measure)}"] = scores_from_json(stored)[measure]
     return render(
         "model_card.md.jinja",
         text=_text,
         recipe=recipe,
         metadata=metadata,
         metrics=metrics,
-        fitting=_fitting(recipe["kind"], training),
+        fitting=_fitting("decoding" if recipe["kind"] == "decoding" else "prognosis", training),
         scoring=_scoring(training),
         group=training.group,
         scores={title: f"{score}" for title, score in scores.items()},

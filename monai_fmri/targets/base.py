@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy import stats
 
+from monai_fmri.cohorts.covariates import Levels
 from monai_fmri.cohorts.samples import Samples, labels_of
 from monai_fmri.errors import InputError
 from monai_fmri.files import Json
@@ -16,7 +18,8 @@ from monai_fmri.targets.results import Evaluation, Scores
 class Labels:
     """For each case: `y`, which indexes `names`; one of its `runs`; its site. `samples` are those of these cases.
 
-    `column` and `site_column` name where a participants table gave them. `covariates` are `(cases, columns)`.
+    A number has no `names`. `column` and `site_column` name where a participants table gave them, and `selection` how
+    its values were chosen. `covariates` are `(cases, columns)`; `adjust` names those to remove from the features.
     """
 
     samples: Samples
@@ -27,6 +30,19 @@ class Labels:
     column: str | None = None
     site_column: str | None = None
     covariates: dict[str, np.ndarray] = field(default_factory=dict)
+    adjust: dict[str, Levels] = field(default_factory=dict)
+    selection: list[str] | Json | None = None
+
+    def rows_on(self, side: str) -> np.ndarray:
+        """Whether each case may be on the `train` or the `test` side. Only cross-decoding bars any."""
+        if self.column:
+            return np.ones(len(self.y), bool)
+        return np.array([sample.event.side in (side, "both") for sample in self.samples.items], bool)
+
+    @property
+    def strata(self) -> np.ndarray:
+        """What folds are balanced on: the class, or a number's fifth."""
+        return self.y if self.names else 5 * (stats.rankdata(self.y, "min") - 1) // max(len(self.y), 1)
 
 
 def event_labels(samples: Samples) -> Labels:
@@ -40,9 +56,10 @@ def event_labels(samples: Samples) -> Labels:
 
 
 class Target(ABC):
-    """`measure` is the score that the headline, the charts and permutation tests use."""
+    """`measure` is the score of the headline and the charts, and `tested_measure` that of permutation tests."""
 
     measure: str
+    tested_measure: str
     interval_method: str
     caveats: tuple[str, ...] = ()
 
@@ -50,8 +67,12 @@ class Target(ABC):
         self.labels = labels
 
     @abstractmethod
-    def statistic(self, label_sets: np.ndarray, logits: np.ndarray) -> np.ndarray:
-        """`measure` for each of `label_sets`, `(sets, cases)`, from `logits`, `(sets, cases, classes)`."""
+    def decisions(self, outputs: np.ndarray) -> np.ndarray:
+        """`(..., cases, outputs)` to the one value for each case that `statistic` needs."""
+
+    @abstractmethod
+    def statistic(self, label_sets: np.ndarray, decisions: np.ndarray) -> np.ndarray:
+        """`tested_measure` for each of `label_sets`. Both are `(sets, cases)`."""
 
     @abstractmethod
     def scores(self, predictions: Predictions, model: str) -> Scores: ...

@@ -22,8 +22,9 @@ def _placements(predictions: Predictions, model: str) -> tuple[np.ndarray, np.nd
     for rows in predictions.by_repeat:
         rows = rows[np.argsort(predictions.rows[rows])]
         scores, labels = predictions.probabilities[model][rows, 1], predictions.labels[rows]
-        order = (1 + np.sign(scores[labels == 1, None] - scores[labels == 0])) / 2
-        wins.append((order.mean(axis=1), order.mean(axis=0)))
+        ranks, (negative, positive) = stats.rankdata(scores), (scores[labels == label] for label in (0, 1))
+        beaten = (ranks[labels == 1] - stats.rankdata(positive)) / len(negative)
+        wins.append((beaten, 1 - (ranks[labels == 0] - stats.rankdata(negative)) / len(positive)))
     return np.mean([win[0] for win in wins], axis=0), np.mean([win[1] for win in wins], axis=0)
 
 
@@ -41,22 +42,15 @@ def differences(predictions: Predictions, model: str, other: str) -> Scores:
     """`model` less `other`, paired by subject."""
     precision = predictions.precision(model)
     gains = [a - b for a, b in zip(_placements(predictions, model), _placements(predictions, other), strict=True)]
-    better = predictions.correct(model) - predictions.correct(other)
-    area, accuracy = float(gains[0].mean()), float(better.mean())
+    area = float(gains[0].mean())
     return {
         "auc_difference": Estimate(area, precision.around(area, sum(map(_variance_of_mean, gains)), -1, 1)),
-        "accuracy_difference": Estimate(accuracy, precision.around(accuracy, better.var() / predictions.n_test, -1, 1)),
+        "accuracy_difference": predictions.mean_of(predictions.correct(model) - predictions.correct(other), -1, 1),
     }
 
 
 def by_outcome(predictions: Predictions) -> Scores:
-    precision, correct, scores = predictions.precision(), predictions.correct(), {}
-    sizes = np.bincount(predictions.labels) / len(predictions.by_repeat)
-    for label, name in ((1, "sensitivity"), (0, "specificity")):
-        share = float(correct[predictions.labels == label].mean())
-        scores[name] = Estimate(share, precision.proportion(share, sizes[label]))
-    balanced = (scores["sensitivity"].value + scores["specificity"].value) / 2
-    return {"balanced_accuracy": Estimate(balanced, precision.proportion(balanced, 4 / (1 / sizes).sum())), **scores}
+    return {"sensitivity": predictions.recall(1), "specificity": predictions.recall(0)}
 
 
 def calibration(predictions: Predictions, penalty: float = 0.01) -> Scores:
@@ -65,10 +59,7 @@ def calibration(predictions: Predictions, penalty: float = 0.01) -> Scores:
     The weak ridge `penalty` keeps both finite when the outcomes are separated.
     """
     chances, precision = predictions.probabilities[HEADLINE][:, 1], predictions.precision()
-    errors = (chances - predictions.labels) ** 2
-    scores = {
-        "brier": Estimate(errors.mean(), precision.around(errors.mean(), errors.var() / predictions.n_test, 0, 1))
-    }
+    scores = {"brier": predictions.mean_of((chances - predictions.labels) ** 2, 0, 1)}
     design = np.column_stack([special.logit(chances.clip(1e-6, 1 - 1e-6)), np.ones_like(chances)])
     weights = np.full(len(design), 1 / len(predictions.by_repeat))
     model = LogisticRegression(C=1 / penalty, fit_intercept=False, solver="newton-cg", tol=1e-8)

@@ -5,7 +5,8 @@ import numpy as np
 from monai_fmri.files import Json
 from monai_fmri.targets.base import Target
 from monai_fmri.targets.predictions import Predictions
-from monai_fmri.targets.results import Estimate, Evaluation, Scores
+from monai_fmri.targets.results import Estimate, Evaluation, Scores, scores_to_json
+from monai_fmri.words import counted
 
 # What was found, and what follows from it.
 NESTED = "whatever tells {0}s apart, such as their noise, also tells the class"
@@ -25,29 +26,61 @@ CONFOUNDERS = {
 AT_GUESSING = "The interval reaches the level of guessing, so this test does not show that decoding works."
 
 
+def case_weights(label_sets: np.ndarray) -> np.ndarray:
+    """`(sets, cases)`, whose sum over the correct cases is the balanced accuracy."""
+    counts = np.stack([np.bincount(labels, minlength=label_sets.max() + 1) for labels in label_sets])
+    return 1 / np.take_along_axis(counts, label_sets, 1) / np.count_nonzero(counts, axis=1, keepdims=True)
+
+
+def balanced_accuracy(predictions: Predictions, model: str) -> Estimate:
+    """Its interval is that of a proportion among as many cases as would give these weights' variance."""
+    weights = case_weights(predictions.labels[None])[0]
+    value, n = (
+        float(np.clip(weights @ predictions.correct(model), 0, 1)),
+        1 / (weights @ weights) / len(predictions.by_repeat),
+    )
+    return Estimate(value, predictions.precision(model).proportion(value, n))
+
+
+def per_class(predictions: Predictions, names: list[str]) -> Json:
+    """For each class that was tested: its cases, its recall and, if it was ever predicted, its precision."""
+    facts = {}
+    for label in np.unique(predictions.labels).tolist():
+        right, n = predictions.correct()[predictions.predicted() == label], np.sum(predictions.labels == label)
+        facts[names[label]] = {
+            "n_test": round(n / len(predictions.by_repeat)),
+            **scores_to_json({"recall": predictions.recall(label)}),
+            "precision": float(right.mean()) if len(right) else None,
+        }
+    return facts
+
+
 class Classes(Target):
-    measure = "accuracy"
+    measure, tested_measure = "accuracy", "balanced_accuracy"
     interval_method = "Wilson's, with the number of cases reduced by how much groups differ"
 
-    def statistic(self, label_sets: np.ndarray, logits: np.ndarray) -> np.ndarray:
-        return (logits.argmax(axis=2) == label_sets).mean(axis=1)
+    def decisions(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs.argmax(axis=-1)
+
+    def statistic(self, label_sets: np.ndarray, decisions: np.ndarray) -> np.ndarray:
+        return ((decisions == label_sets) * case_weights(label_sets)).sum(axis=1)
 
     def scores(self, predictions: Predictions, model: str) -> Scores:
-        correct, labels = predictions.correct(model), predictions.labels
-        accuracy, balanced = correct.mean(), np.mean([correct[labels == label].mean() for label in set(labels)])
+        accuracy = predictions.correct(model).mean()
         interval = predictions.precision(model).proportion(accuracy, predictions.n_test)
-        return {"accuracy": Estimate(accuracy, interval), "balanced_accuracy": Estimate(float(balanced))}
+        return {"accuracy": Estimate(accuracy, interval), "balanced_accuracy": balanced_accuracy(predictions, model)}
 
     def guessing(self, predictions: Predictions) -> dict[str, float]:
         counts = np.bincount(predictions.labels)
         return {"accuracy": float(counts.max() / counts.sum()), "balanced_accuracy": 1 / int(np.count_nonzero(counts))}
 
     def facts(self, predictions: Predictions) -> Json:
-        return {"accuracy_by_repeat": [float(predictions.correct()[rows].mean()) for rows in predictions.by_repeat]}
+        by_repeat = [float(predictions.correct()[rows].mean()) for rows in predictions.by_repeat]
+        return {"accuracy_by_repeat": by_repeat, "per_class": per_class(predictions, self.labels.names)}
 
     def summary(self, evaluation: Evaluation) -> str:
         cases = "subjects" if self.labels.column else "maps" if self.labels.samples.cohort.holds_maps else "events"
-        tested = f"on {evaluation.n_test} held-out {cases} from {evaluation.n_groups} {evaluation.group}(s)"
+        tested = f"on {evaluation.n_test} held-out {cases} from {counted(evaluation.n_groups, evaluation.group)}"
         return f"Accuracy {beside_guessing(evaluation, tested)}"
 
     def warnings(self, evaluation: Evaluation) -> list[str]:

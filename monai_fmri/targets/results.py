@@ -6,6 +6,13 @@ import numpy as np
 
 from monai_fmri.files import Json
 
+TESTED_MODELS = {
+    "linear": "the linear model",
+    "fixed_discriminant": "a fixed linear discriminant",
+    "whole": "the whole pipeline",
+    "trained": "the trained model",
+}
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -44,6 +51,7 @@ class PermutationTest:
     model: str
     measure: str
     scores: np.ndarray
+    method: str = ""
 
     @property
     def p_value(self) -> float:
@@ -56,11 +64,15 @@ class PermutationTest:
 
 @dataclass(frozen=True)
 class Confounding:
-    """The controls that succeed, each control's p where it has one, and the covariates that go with the outcome."""
+    """The controls that succeed, each control's p where it has one, and the covariates that go with the outcome.
+
+    `beyond` tests whether the scans predict the outcome beyond those that succeed.
+    """
 
     found: list[str] = field(default_factory=list)
     p_values: dict[str, float] = field(default_factory=dict)
     covariates: list[str] = field(default_factory=list)
+    beyond: PermutationTest | None = None
 
 
 @dataclass(frozen=True)
@@ -89,8 +101,6 @@ class Evaluation:
             "n_test_groups": self.n_groups,
             "simulated": self.simulated,
             "classes": self.classes,
-            "chance": self.guessing["accuracy"],
-            "balanced_chance": self.guessing["balanced_accuracy"],
             "paths": self.paths,
             "baselines": {name: scores_to_json(scores) for name, scores in self.baselines.items()},
             "confounded_by": self.confounding.found,
@@ -98,6 +108,10 @@ class Evaluation:
             "control_p_values": self.confounding.p_values,
             "permutation_tests": [test.to_json() for test in self.tests],
         }
+        if self.classes:
+            content |= {"chance": self.guessing["accuracy"], "balanced_chance": self.guessing["balanced_accuracy"]}
+        if self.confounding.beyond:
+            content["beyond_controls"] = self.confounding.beyond.to_json()
         if self.tests:
             content |= {"p_value": self.tests[0].p_value, "p_value_of": self.tests[0].model}
         return content | self.facts

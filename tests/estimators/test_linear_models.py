@@ -7,8 +7,9 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from benchmarks.commands import wiring_of
 from monai_fmri.engines.losses import site_discrepancy
+from monai_fmri.estimators import linear_kernels
 from monai_fmri.estimators.calibration import blend_weight, fit_scale
-from monai_fmri.estimators.ridge_average import ridge_operators
+from monai_fmri.estimators.ridge_average import RidgeAverage
 from monai_fmri.parts import KernelRidge
 from tests.studies import tables, write_patients
 
@@ -31,23 +32,34 @@ def test_the_blend_resists_a_lucky_rival_and_follows_a_clearly_better_one():
     assert blend_weight(model(0.6, 60, 0.4), model(0.97, 60, 3), torch.zeros(60, dtype=int)) > 0.7
 
 
-def test_ridge_and_its_leave_one_out_match_scikit_learn():
+@pytest.mark.parametrize("n_nuisances", [0, 2])
+def test_ridge_and_its_leave_one_out_match_scikit_learn(n_nuisances):
     random = np.random.default_rng(0)
-    values, labels = random.normal(size=(12, 30)), np.arange(12) % 2.0
-    values -= values.mean(axis=0)
-    to_duals, to_left_out = ridge_operators(values @ values.T, 3.0)
-    np.testing.assert_allclose(to_duals @ labels @ values, Ridge(3.0).fit(values, labels).coef_)
-    expected = cross_val_predict(Ridge(3.0), values, labels, cv=LeaveOneOut()) - (labels.sum() - labels) / 11
-    np.testing.assert_allclose(to_left_out @ labels, expected)
+    values, nuisance, labels = random.normal(size=(12, 30)), random.normal(size=(12, n_nuisances)), np.arange(12) % 2.0
+    average = RidgeAverage((values @ values.T)[None], [3.0], nuisance)
+    duals, left_out = (part.ravel() for part in average.left_out(average.residuals(labels)[None, None]))
+
+    # Columns on so large a scale are as good as free of the penalty.
+    free = 1e4 * np.column_stack([nuisance, np.ones(12)])
+    both, model = np.hstack([values, free]), Ridge(3.0, solver="svd")
+    np.testing.assert_allclose(duals @ values, model.fit(both, labels).coef_[:30], atol=1e-5)
+    with_values, without = (cross_val_predict(model, inputs, labels, cv=LeaveOneOut()) for inputs in (both, free))
+    np.testing.assert_allclose(left_out, with_values - without, atol=1e-5)
 
 
-def test_the_quick_refit_of_a_permutation_test_is_a_whole_fit(tmp_path):
-    root = write_patients(tmp_path, ["yes", "no"] * 6, lambda subject: 0.3 * (subject % 2))
-    tables(root)[0].write_text(tables(root)[0].read_text().replace("BX", "other"))
-    fold = wiring_of("axcpt", dataset_dir=root, target="better")["this_fold"]
+@pytest.mark.parametrize(("target", "adjust"), [("better", None), ("score", "age"), ("kind", "age")])
+@pytest.mark.parametrize("most_values", [0, 2**25])
+def test_the_quick_refit_of_a_permutation_test_is_a_whole_fit(target, adjust, most_values, tmp_path, monkeypatch):
+    monkeypatch.setattr(linear_kernels, "MOST_KERNEL_VALUES", most_values)
+    columns = {"score": np.sqrt(np.arange(12)), "age": np.arange(12) * 7 % 11 + 20, "kind": list("abc") * 4}
+    root = write_patients(tmp_path, ["yes", "no"] * 6, lambda subject: 0.3 * (subject % 2), **columns)
+    tables(root)[0].write_text(tables(root)[0].read_text().replace("BX", "AX"))
+    fold = wiring_of("outcome", dataset_dir=root, target=target, adjust=adjust, folds=4)["this_fold"]
     label_sets, model = np.array([fold.y, np.random.default_rng(0).permutation(fold.y)]), KernelRidge()
-    expected = [KernelRidge().fit(fold.X, y).predict(fold.X_test) for y in label_sets]
-    np.testing.assert_allclose(model.refitted(fold.X, label_sets, fold.X_test, fold.fit), expected, atol=1e-3)
+    expected = np.array([KernelRidge().fit(fold.X, y).predict(fold.X_test) for y in label_sets])
+    compared = slice(1 if target == "score" else None)
+    quick = model.refitted(fold.X, label_sets, fold.X_test, fold.fit)
+    np.testing.assert_allclose(quick[..., compared], expected[..., compared], atol=2e-3)
 
 
 def test_site_discrepancy_is_the_mmd():

@@ -4,7 +4,7 @@ from scipy import special, stats
 from sklearn import metrics as reference
 from sklearn.linear_model import LogisticRegression
 
-from monai_fmri.evaluation.permutations import permuted_labels
+from monai_fmri.evaluation.relabelling import permuted_labels
 from monai_fmri.targets.binary_scores import area_under_curve
 from monai_fmri.targets.intervals import Precision
 from monai_fmri.targets.predictions import Predictions

@@ -143,7 +143,7 @@ def test_the_papers_tables(patients, run):
     [
         ({"target": None}, "set `target`.*responder, site, age"),
         ({"target": "respnder"}, "Did you mean `responder`"),
-        ({"target": "age"}, "must take two values"),
+        ({"adjust": "age", "paths": "ensemble"}, "cannot remove an effect from the frames"),
         ({"folds": 13}, "too few subjects for 13 folds"),
         ({"covariates": "responder"}, "includes the outcome"),
         ({"trial_types": ["go"]}, "holds AX, AY, BX, BY"),

@@ -31,6 +31,14 @@ def test_a_table_reads_the_same_however_it_was_saved(name, tmp_path):
     np.testing.assert_allclose(LoadBold(2.0)(tmp_path / name), series(), atol=1e-6)
 
 
+def test_a_spreadsheets_error_is_no_comment_and_a_row_of_units_no_header(tmp_path):
+    (tmp_path / "a.csv").write_text("a,b,c\n-,-,-\n1.5,2,3\n4.5,5,7\n")
+    assert '["a", "b", "c"]' in LoadBold(2.0)(tmp_path / "a.csv").meta["points"]
+    (tmp_path / "a.csv").write_text("a,b,c\n1.5,2,3\n#DIV/0!,5,7\n4.5,5,7\n")
+    with pytest.raises(InputError, match="line 3: '#DIV/0!' is not a plain number"):
+        LoadBold(2.0)(tmp_path / "a.csv")
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_only_a_table_of_parcels_by_frames_is_refused_for_that(seed, tmp_path):
     random = np.random.default_rng(seed)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from monai_fmri.targets.results import Confounding, PermutationTest
-from monai_fmri.targets.two_classes import verdict
+from monai_fmri.targets.verdicts import verdict
 from tests.studies import evaluation_of
 
 
