@@ -1,5 +1,6 @@
 """Run the bundles from Python, as in a notebook."""
 
+import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,11 +11,12 @@ import pandas as pd
 import torch
 from monai.bundle import create_workflow
 
-from monai_fmri.errors import as_input_error
+from monai_fmri.errors import InputError, as_input_error
 from monai_fmri.experiments.applying import new_scans
 from monai_fmri.experiments.config_files import config_files
 from monai_fmri.experiments.models import BUNDLE_OF_KIND, TrainedModel, load_model
 from monai_fmri.experiments.network_inputs import network_inputs as inputs_of
+from monai_fmri.experiments.one_image import Image, list_one_image
 from monai_fmri.experiments.settings import LITERAL, Verbatim, refuse_unknown
 from monai_fmri.experiments.wiring import Wiring
 from monai_fmri.files import read_json, read_text, resource
@@ -61,11 +63,40 @@ def run(bundle: str | Path, config: str | Sequence[str] = "train", **settings: A
         return Result(workflow.run()[0])
 
 
-def predict(model: TrainedModel | str | Path, dataset_dir: str | Path | None, **settings: Any) -> Result:
-    """Predict new scans with a finished run or an exported bundle. `settings` are those of `inference.json`."""
+def predict(
+    model: TrainedModel | str | Path,
+    dataset_dir: str | Path | Image | None,
+    *,
+    events: pd.DataFrame | str | Path | None = None,
+    confounds: pd.DataFrame | str | Path | None = None,
+    subject: str | None = None,
+    **settings: Any,
+) -> Result:
+    """Predict new scans with a finished run or an exported bundle.
+
+    Args:
+        model: Loaded, or its folder.
+        dataset_dir: A folder; or one run or file of maps, as a path or a nibabel image.
+        events: For one run, its table. A file in a BIDS folder has its own. With none, a decoder slides over the run.
+        confounds: Likewise, for a model that was trained with any.
+        subject: For one run, its id, by which the `participants` table is read.
+        **settings: Those of `inference.json`.
+    """
     model = model if isinstance(model, TrainedModel) else load_model(model, trust=settings.get("trust"))
-    settings |= {"model_dir": model.source, "dataset_dir": dataset_dir, "trust": list(model.trust)}
-    return run(BUNDLE_OF_KIND[model.spec.kind], "inference", **settings)
+    settings |= {"model_dir": model.source, "trust": list(model.trust)}
+    data = Path(dataset_dir).expanduser() if isinstance(dataset_dir, str | Path) else dataset_dir
+    if data is None or (isinstance(data, Path) and not data.is_file()):
+        if events is not None or confounds is not None or subject:
+            raise InputError(f"{data}: not a file, and `events`, `confounds` and `subject` are for one image.")
+        return run(BUNDLE_OF_KIND[model.spec.kind], "inference", dataset_dir=dataset_dir, **settings)
+    if not isinstance(data, Path | Image):
+        raise InputError(
+            f"a {type(data).__name__} has no place in the brain. Give a nibabel image, a file or a folder."
+        )
+    with tempfile.TemporaryDirectory() as scratch:
+        listed = list_one_image(Path(scratch), model, data, events, confounds, subject)
+        settings = {"cache_dir": scratch} | settings | {"data_list": listed}
+        return run(BUNDLE_OF_KIND[model.spec.kind], "inference", **settings)
 
 
 def network_inputs(

@@ -20,11 +20,14 @@ from monai_fmri.estimators.base import Estimator
 from monai_fmri.estimators.blend import Blend
 from monai_fmri.estimators.connectivity_ridge import ConnectivityRidge
 from monai_fmri.estimators.discriminant import Discriminant
+from monai_fmri.estimators.fixed_discriminant import FixedDiscriminant
 from monai_fmri.estimators.kernel_ridge import KernelRidge
 from monai_fmri.estimators.network_classifier import NetworkClassifier
 from monai_fmri.estimators.trial_ensemble import TrialEnsemble, sigmoid_beta, usable_paths
 from monai_fmri.evaluation.cases import Cases
 from monai_fmri.evaluation.event_controls import EventControls
+from monai_fmri.evaluation.regions import RegionDecoding
+from monai_fmri.evaluation.searchlight import Searchlight
 from monai_fmri.evaluation.splitter import Splitter
 from monai_fmri.evaluation.subject_controls import SubjectControls
 from monai_fmri.experiments.launch import check_settings, run
@@ -52,4 +55,5 @@ __all__ = [
     "Source", "Splitter", "StepSampler", "Study", "SubjectControls", "Subjects", "Trainer", "TrialEnsemble",
     "TrialLoss", "TwoClasses", "check_settings", "choose_hardware", "cut_trials", "cut_windows", "event_labels",
     "load_model", "prepare", "read_cohort", "read_outcomes", "run", "sigmoid_beta", "outcome_target", "usable_paths",
+    "FixedDiscriminant", "RegionDecoding", "Searchlight",
 ]  # fmt: skip

@@ -64,7 +64,7 @@ def merged_blocks(events: Sequence[Event], gap: float | None) -> list[Event]:
         return [event for event in events if event.wanted]
     blocks: list[Event] = []
     for event, previous in _with_previous(events, gap):
-        if previous and previous.label == event.label:
+        if previous and (previous.label, previous.side) == (event.label, event.side):
             last = blocks[-1]
             duration = max(last.duration, event.onset + event.duration - last.onset)
             blocks[-1] = replace(last, duration=duration, count=last.count + 1)

@@ -12,6 +12,7 @@ from monai_fmri.cohorts.events import FILLER, EventRules, NoLabelColumn, RunEven
 from monai_fmri.cohorts.records import Entry, Event, Listing, Run
 from monai_fmri.errors import InputError, Problems
 from monai_fmri.images.headers import REPETITION_TIME_RANGE, Header, read_header, repetition_time_of
+from monai_fmri.words import counted
 
 HAS_PROBLEM = "has a problem"
 FEWEST_FRAMES = 20
@@ -192,14 +193,18 @@ def _timing_notes(runs: list[Run], is_set: bool) -> list[str]:
     )
     if disputed:
         notes.append(
-            f"In {len(disputed)} run(s) the header's repetition time ({disputed[0].header.repetition_time:g} s) "
+            f"In {counted(len(disputed), 'run')} the header's repetition time "
+            f"({disputed[0].header.repetition_time:g} s) "
             f"differs from the sidecar's or the setting's ({disputed[0].repetition_time:g} s), which is used."
         )
     if count := sum((run.entry.acquired_frames or 0) > run.n_frames for run in runs):
-        notes.append(f"{count} run(s) are shorter than their raw scans, and are taken to have lost dummy scans.")
+        notes.append(
+            f"Dummy scans are taken to be gone from {counted(count, 'run')} with fewer frames than the raw scan."
+        )
     if count := sum(_has_placeholder(run, is_set) for run in runs):
         notes.append(
-            f"In {count} run(s) only the header gives the repetition time, as 1 s, which is also what converters write "
+            f"In {counted(count, 'run')} only the header gives the repetition time, as 1 s, which is also what "
+            f"converters write "
             "when they do not know it. If that is wrong, set `repetition_time`."
         )
     return notes

@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import linalg, sparse
 
 from monai_fmri.cohorts.records import Event, Run
 from monai_fmri.cohorts.samples import Samples, WindowTiming
@@ -39,17 +40,10 @@ def event_responses(run: Run, events: Sequence[Event]) -> np.ndarray:
     return responses(run.frame_times, [event.onset for event in events], [event.duration for event in events])
 
 
-def without_drift(run: Run, design: np.ndarray) -> np.ndarray:
-    drift = orthonormal_basis(drift_regressors(run.n_frames, run.repetition_time))
-    return design - drift @ (drift.T @ design)
+def event_design(samples: Samples[WindowTiming], run: Run) -> tuple[np.ndarray, np.ndarray]:
+    """The onsets of the events that are modelled, and a regressor for each, `(frames, events)`.
 
-
-def single_event_estimator(samples: Samples[WindowTiming], run: Run, cases: Sequence[Event]) -> np.ndarray:
-    """`(cases, frames)` weights that estimate each case's response, with the run's other events modelled beside it.
-
-    Each row of the events table has its own regressor (least squares, all: Mumford et al. 2012), and responses are
-    shrunk towards their common mean. The weights depend on onsets alone: events of the decoded classes all get the
-    cohort's median duration, and a joined block sums the stimuli of a stretch that is the same for every block.
+    They depend on onsets alone: events of the decoded classes all get the cohort's median duration.
     """
     duration = samples.timing.event_duration or 0.0
     decoded = [event.label in samples.classes or (event.wanted and event.label is None) for event in run.events]
@@ -59,17 +53,37 @@ def single_event_estimator(samples: Samples[WindowTiming], run: Run, cases: Sequ
     since = onsets[:, None] - onsets[decoded]
     is_within = ((since > -1e-6) & (since < max(duration - 1e-6, 1e-6))).any(axis=1) & (durations <= 2 * duration + 1)
     modelled = np.array(decoded) | ~is_within
+    return onsets[modelled], responses(run.frame_times, onsets[modelled], durations[modelled])
 
-    design = without_drift(run, responses(run.frame_times, onsets[modelled], durations[modelled]))
+
+def without(nuisance: np.ndarray, design: np.ndarray) -> np.ndarray:
+    basis = orthonormal_basis(nuisance)
+    return design - basis @ (basis.T @ design)
+
+
+def least_squares_all(design: np.ndarray, ridge: float) -> np.ndarray:
+    """`(events, frames)` weights that estimate each event's response with all others modelled (Mumford et al. 2012).
+
+    `ridge` shrinks the responses towards their common mean.
+    """
     gram = design.T @ design
     centring = np.eye(len(gram)) - 1 / len(gram)
-    penalty = np.trace(gram) / len(gram) * (RIDGE * centring + 1e-6 * np.eye(len(gram)))
-    of_event = np.linalg.solve(gram + penalty, design.T)
+    penalty = np.trace(gram) / len(gram) * (ridge * centring + 1e-6 * np.eye(len(gram)))
+    return linalg.solve(gram + penalty, design.T, assume_a="pos")
 
-    stretch = max((samples.timing.short_duration or 0.0) - duration, 0) if samples.timing.blocks else 0
-    after_case = onsets[modelled] - np.array([case.onset for case in cases])[:, None]
-    weights = ((after_case > -1e-6) & (after_case < stretch + 1e-6)) @ of_event
-    # Unit length, so that noise is as large in every estimate.
+
+def events_of_cases(timing: WindowTiming, onsets: np.ndarray, cases: Sequence[Event]) -> sparse.csr_array:
+    """`(cases, events)` of 0 and 1. A joined block has the stimuli of a stretch that is the same for every block."""
+    stretch = max((timing.short_duration or 0.0) - (timing.event_duration or 0.0), 0) if timing.blocks else 0
+    after_case = onsets - np.array([case.onset for case in cases])[:, None]
+    return sparse.csr_array((after_case > -1e-6) & (after_case < stretch + 1e-6), dtype=float)
+
+
+def single_event_estimator(samples: Samples[WindowTiming], run: Run, cases: Sequence[Event]) -> np.ndarray:
+    """`(cases, frames)` shrunk `least_squares_all` weights, of unit length so that noise is as large in each."""
+    onsets, design = event_design(samples, run)
+    of_event = least_squares_all(without(drift_regressors(run.n_frames, run.repetition_time), design), RIDGE)
+    weights = events_of_cases(samples.timing, onsets, cases) @ of_event
     return weights / np.maximum(np.linalg.norm(weights, axis=1, keepdims=True), 1e-12)
 
 

@@ -47,6 +47,7 @@ class EventRules:
     values that mark the rows of a trial, in whichever column holds them. With `labelled` off, as in inference,
     events need no class and unlisted ones are kept. With `all_listed`, each listed value must occur. Classes are
     spelled as in `spellings` where they are among them. If events are `optional`, runs without any are kept too.
+    `test_conditions` maps classes to the values on which they are tested, while `conditions` then only train.
     """
 
     label_column: str = "trial_type"
@@ -57,15 +58,25 @@ class EventRules:
     all_listed: bool = False
     spellings: Sequence[str] = ()
     optional: bool = False
+    test_conditions: Json | None = None
+    side_of: dict[str, str] = field(init=False, default_factory=dict)
     class_of: dict[str, str] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
-        listed = self.conditions
+        listed = self.conditions or list(self.test_conditions or [])
         merged = listed if isinstance(listed, dict) else {name: name for name in as_texts(listed)}
-        for name, values in merged.items():
-            for value in as_texts(values):
-                if self.class_of.setdefault(class_key(value), str(name)) != str(name):
-                    raise InputError(f"`conditions` puts {value!r} in two classes. Keep it in one.")
+        if self.test_conditions and (unknown := set(self.test_conditions) - set(map(str, merged))):
+            raise InputError(
+                f"`test_conditions` has the class {min(unknown)!r}, which `conditions` does not train. Its keys must "
+                f"be "
+                f"among {', '.join(merged)}."
+            )
+        for side, classes in (("train", merged), ("test", self.test_conditions or {})):
+            for name, key in ((str(one), class_key(value)) for one, own in classes.items() for value in as_texts(own)):
+                if self.class_of.setdefault(key, name) != name:
+                    raise InputError(f"`conditions` puts {key!r} in two classes. Keep it in one.")
+                if self.test_conditions:
+                    self.side_of[key] = side if self.side_of.get(key, side) == side else "both"
 
     @property
     def needs_events(self) -> bool:
@@ -117,9 +128,10 @@ def read_events(entry: Entry, rules: EventRules, frame_times: np.ndarray | None 
         seen.add(key)
         if fault:
             found.left_out.add("event", fault, label)
+        side = rules.side_of.get(class_key(value or ""), "both")
         probe = float(onsets[last]) if last != first else None
         duration = onsets[last] + durations[last] - onsets[first] if probe is not None else durations[first]
-        found.events.append(Event(float(onsets[first]), float(duration), label, not fault, probe))
+        found.events.append(Event(float(onsets[first]), float(duration), label, not fault, probe, side=side))
     _add_other_events(entry, found)
     found.events.sort(key=lambda event: event.onset)
     return found

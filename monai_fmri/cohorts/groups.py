@@ -51,7 +51,7 @@ class Groups:
         missing = [name for name in subjects if column.get(name) is None]
         if missing and not self.are_people:
             raise InputError(
-                f"{participants.source}: no `{self.kind}` for subject(s) {', '.join(missing[:MOST_NAMED])}. Every "
+                f"{participants.source}: no `{self.kind}` for {', '.join(missing[:MOST_NAMED])}. Every "
                 "subject needs a group."
             )
         spelling = {canonical(value): value for value in column.values() if value is not None}

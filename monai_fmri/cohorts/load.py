@@ -96,11 +96,12 @@ def load_cohort(
             check_common_space(runs)
     if runs and rules.all_listed and (absent := sorted(set(rules.class_of) - listing.values_seen)):
         seen = ", ".join(sorted(listing.values_seen)[:30])
+        setting = "test_conditions" if rules.side_of.get(absent[0]) == "test" else "conditions"
         found.add(
-            f"{root}: no event has `{rules.label_column}` {', '.join(absent)}; there are {seen}. Check `conditions`."
+            f"{root}: no event has `{rules.label_column}` {', '.join(absent)}; there are {seen}. Check `{setting}`."
         )
     if not runs and not found.messages:
-        reasons = "; ".join(line for line in listing.left_out.lines() if " image(s): " not in line)
+        reasons = "; ".join(LeftOut({key: n for key, n in listing.left_out.items() if key[0] != "image"}).lines())
         found.add(f"{root}: no run has usable events. Left out: {reasons}. {_remedy(listing, rules)}")
     if problems is None:
         found.raise_if_any(n_runs=len(runs) + len(set(found.runs)))

@@ -10,6 +10,7 @@ from monai_fmri.cohorts.confounds import Confounds
 from monai_fmri.cohorts.participants import Participants
 from monai_fmri.files import Json
 from monai_fmri.images.headers import Header
+from monai_fmri.words import counted
 
 WITH_ITS_RUN = "its run is left out"
 
@@ -69,7 +70,7 @@ class LeftOut(Counter[tuple[str, str, str]]):
         return reasons
 
     def lines(self) -> list[str]:
-        return [f"{counts.total()} {unit}(s): {reason}" for (unit, reason), counts in self.by_reason().items()]
+        return [f"{counted(counts.total(), unit)}: {reason}" for (unit, reason), counts in self.by_reason().items()]
 
 
 @dataclass

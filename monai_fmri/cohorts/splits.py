@@ -8,6 +8,7 @@ import numpy as np
 
 from monai_fmri.cohorts.groups import Groups
 from monai_fmri.errors import InputError
+from monai_fmri.words import counted
 
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.125  # Of what the test set leaves, which gives 70/10/20.
@@ -96,7 +97,7 @@ def make_splits(
         spent = f", {len(strata) - len(testable)} of which trained the source model" if barred else ""
         remedy = f", and {folds} folds need {folds} to test. Add data or lower `folds`." if folds else ". Add data."
         raise InputError(
-            f"too few groups to split: {len(strata)} {kind}(s){spent}. Training, validation and test need one each"
+            f"too few groups to split: {counted(len(strata), kind)}{spent}. Training, validation and test need one each"
             f"{remedy}"
         )
     splits = []

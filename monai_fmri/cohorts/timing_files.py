@@ -9,6 +9,7 @@ import numpy as np
 
 from monai_fmri.errors import InputError
 from monai_fmri.tables import as_matrix, as_number, parse_numbers, read_rows
+from monai_fmri.words import counted
 
 Timing = list[tuple[float, float]]
 Rows = list[tuple[int, list[str]]]
@@ -80,8 +81,9 @@ def _afni_row(path: Path, rows: Rows, index: int, n_runs: int) -> Timing:
     """`onset`, `onset:duration` or `onset*amplitudes:duration`; a `*` alone marks a run with no event."""
     if len(rows) != n_runs and (n_runs > 1 or any(len(cells) > 1 for _, cells in rows)):
         raise InputError(
-            f"{path}: an AFNI timing file with a row for each of {len(rows)} runs, but {n_runs} listed run(s) of the "
-            "subject name it. List every run, with onsets from the start of each, or give each its own file."
+            f"{path}: an AFNI timing file with a row for each of {len(rows)} runs, but it is named by "
+            f"{counted(n_runs, 'listed run')} of the "
+            "subject. List every run, with onsets from the start of each, or give each its own file."
         )
     own = [
         (line, cell)

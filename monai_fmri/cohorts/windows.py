@@ -9,6 +9,7 @@ from monai_fmri.cohorts.records import Cohort, Event, LeftOut
 from monai_fmri.cohorts.samples import Sample, Samples, WindowTiming, by_run
 from monai_fmri.errors import InputError
 from monai_fmri.images.frames import event_frames, fitted, window_frames
+from monai_fmri.words import counted
 
 RAPID_OVERLAP = 0.35
 MAX_CLASSES = 200
@@ -150,7 +151,8 @@ def _check_classes(samples: Samples) -> None:
     root, counts = samples.cohort.root, samples.counts()
     if not 2 <= len(counts) <= MAX_CLASSES:
         raise InputError(
-            f"{root}: the events have {len(counts)} class(es) ({', '.join(samples.classes[:8])}), and decoding needs "
+            f"{root}: the events have {counted(len(counts), 'class')} ({', '.join(samples.classes[:8])}), and "
+            f"decoding needs "
             f"2 to {MAX_CLASSES}. Check `label_column` and `conditions`; `--label_column task` tells tasks apart."
         )
     if empty := [name for name, count in counts.items() if not count]:

@@ -11,6 +11,7 @@ from monai_fmri.cohorts.records import Cohort
 from monai_fmri.cohorts.windows import cut_windows
 from monai_fmri.data.strategy import MIXED_CONFOUNDS, Strategy
 from monai_fmri.errors import InputError, Problems
+from monai_fmri.words import counted
 
 RESTLESS_MM = 0.5
 
@@ -83,6 +84,6 @@ def _motion(cohort: Cohort) -> str:
     worst = max(moved, key=moved.__getitem__)
     return (
         f"mean framewise displacement {np.median(list(moved.values())):.2f} mm in the median run, "
-        f"{moved[worst]:.2f} mm in {worst}; {sum(value > RESTLESS_MM for value in moved.values())} run(s) "
+        f"{moved[worst]:.2f} mm in {worst}; {counted(sum(value > RESTLESS_MM for value in moved.values()), 'run')} "
         f"above {RESTLESS_MM} mm"
     )

@@ -30,6 +30,7 @@ from monai_fmri.images.values import forget_maps
 from monai_fmri.spaces.base import Space
 from monai_fmri.spaces.kinds import space_on
 from monai_fmri.transforms import CropToMask
+from monai_fmri.words import counted
 
 LEAST_COVERAGE = 0.7
 LEAST_MODEL_COVERAGE = 0.5
@@ -93,8 +94,9 @@ def prepare(
         share = lost / (brain & region).sum()
         worst = min(zip(cohort.runs, entries, strict=True), key=lambda pair: pair[1].mask(grid)[brain & region].sum())
         store.notes.append(
-            f"{lost:,} {grid.points if lost > 1 else grid.point} ({share:.0%} of the brain) are left out for "
-            f"everyone, because some runs lack them; "
+            f"{lost:,} {grid.points if lost > 1 else grid.point} ({share:.0%} of the brain) "
+            f"{'are' if lost > 1 else 'is'} left out for "
+            f"everyone, because some runs lack {'them' if lost > 1 else 'it'}; "
             f"{worst[0].name} lacks the most."
         )
     if mask and mask != GREY_MATTER and _is_resampled(read_header([located(mask, cohort.root)], False).grid, grid):
@@ -184,8 +186,9 @@ def _store(cohort: Cohort, entries: list[PreparedRun], layout: Space, strategy: 
     problems.raise_if_any(n_runs=len(entries))
     if lacking := sum(scan.lacks_voxels for scan in store.scans):
         store.notes.append(
-            f"{lacking} run(s) lack some analysed {layout.grid.points}, which are given the mean response in training."
+            f"Some analysed {layout.grid.points} are lacking in {counted(lacking, 'run')}, and are given the mean "
+            f"response in training."
         )
     if moved := sum(any(_is_resampled(one.grid, layout.grid) for one in run.headers) for run in cohort.runs):
-        store.notes.append(f"{moved} run(s) were resampled to the analysis grid ({layout.grid}).")
+        store.notes.append(f"Resampled to the analysis grid ({layout.grid}): {counted(moved, 'run')}.")
     return store

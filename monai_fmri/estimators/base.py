@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Generic, Self, TypeVar
+from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
 import torch
@@ -106,6 +106,9 @@ class Estimator(ABC, Generic[Inputs]):
         """`predict`, as the `HEADLINE`, and that of any parts by their names."""
         return {HEADLINE: self.predict(X)}
 
+    def precompute(self, X: Inputs) -> None:  # noqa: B027
+        """Have `X` work out what all fits share, before they part ways."""
+
     def refitted(self, X: Inputs, label_sets: np.ndarray, X_test: Inputs, fit: Fit) -> np.ndarray:
         """`(sets, test cases, classes)`: the predictions after fitting each of `label_sets`, for a permutation test."""
         return np.stack([self.fit(X, y, fit).predict(X_test) for y in label_sets])
@@ -115,3 +118,13 @@ class Estimator(ABC, Generic[Inputs]):
 
     def load_state_dict(self, state: dict[str, torch.Tensor]) -> None:
         vars(self).update({f"{name}_": value.cpu().numpy() for name, value in state.items()})
+
+
+class Refittable(Protocol):
+    """What a permutation test needs of a model. Every `Estimator` has it."""
+
+    name: str
+
+    def precompute(self, X: Features, /) -> None: ...
+
+    def refitted(self, X: Features, label_sets: np.ndarray, X_test: Features, fit: Fit, /) -> np.ndarray: ...

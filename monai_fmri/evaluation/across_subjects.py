@@ -59,5 +59,10 @@ def across_subjects(subjects: dict[str, Evaluation]) -> Evaluation:
         group="subject",
         simulated=any(one.simulated for one in each),
         confounding=Confounding(_confounders(each)),
-        facts={"p_value": p_value, "n_subjects": len(each), "accuracy_by_subject": by_subject},
+        facts={
+            "p_value": p_value,
+            "p_value_of": "subjects",
+            "n_subjects": len(each),
+            "accuracy_by_subject": by_subject,
+        },
     )

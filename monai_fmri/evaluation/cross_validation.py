@@ -11,7 +11,7 @@ import torch
 
 from monai_fmri import process_group
 from monai_fmri.cohorts.splits import Split, deal, strata_of
-from monai_fmri.estimators.base import HEADLINE, Estimator, Fit, History
+from monai_fmri.estimators.base import HEADLINE, Estimator, Fit, History, Refittable
 from monai_fmri.estimators.blend import Blend
 from monai_fmri.estimators.outputs import as_reported, fixed_answer
 from monai_fmri.evaluation.cases import Cases, Fold
@@ -64,7 +64,7 @@ class CrossValidation:
 class Refits:
     """The permutation test of a linear `estimator`, as an `Analysis` with a part for each split."""
 
-    estimator: Estimator
+    estimator: Refittable
     n_parts: int
     name: str = "test"
 
@@ -84,7 +84,7 @@ def cross_validate(
     seed: int = 0,
     folder: Path = Path("runs"),
     permutations: int = 0,
-    linear: Estimator | None = None,
+    linear: Refittable | None = None,
     linear_permutations: int = 0,
     analyses: Sequence[Analysis] = (),
     after_fit: AfterFit = lambda *_: {},

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from monai_fmri.cohorts.splits import Split
-from monai_fmri.estimators.base import Estimator
+from monai_fmri.estimators.base import Refittable
 from monai_fmri.estimators.outputs import as_scores, coded
 from monai_fmri.evaluation.cases import Cases
 from monai_fmri.evaluation.nuisance import partial_correlations, residuals, smooth_basis
@@ -77,7 +77,7 @@ class Permutations:
             self.cases.target.decisions(outputs) if self.basis is None else as_scores(outputs, len(self.cases.classes))
         )
 
-    def refitted(self, estimator: Estimator, split: Split) -> np.ndarray:
+    def refitted(self, estimator: Refittable, split: Split) -> np.ndarray:
         """The `decisions` on the split's test cases, after fitting each label set."""
         fold = self.cases.fold(split, self.seed)
         X, X_test, label_sets = fold.X, fold.X_test, self.label_sets[:, fold.train]
@@ -95,5 +95,5 @@ class Permutations:
         scores = partial_correlations(label_sets, decisions, self.basis[self.tested])
         return PermutationTest(model, "partial_r", scores, self.method)
 
-    def refitting_test(self, estimator: Estimator) -> PermutationTest:
+    def refitting_test(self, estimator: Refittable) -> PermutationTest:
         return self.test(estimator.name, [self.refitted(estimator, split) for split in self.splits])

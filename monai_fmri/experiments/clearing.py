@@ -12,7 +12,7 @@ from monai_fmri.files import UNFINISHED, read_json
 from monai_fmri.tables import read_table
 from monai_fmri.written import RECORD, record, written_in
 
-FIT_NAME = re.compile(r"everyone|(permutation-\d+_)?repeat-\d+_fold-\d+")
+FIT_NAME = re.compile(r"everyone|(permutation-\d+_)?repeat-\d+_fold-\d+|(test|regions|searchlight)_part-\d+")
 LOCK = ".lock"
 
 

@@ -76,12 +76,9 @@ class NewScans:
             features = events_or_maps(
                 samples, self.store, self.cache_dir, self.model.spec.estimates and not samples.is_sliding
             )
-        if not self.store.lacks_voxels:
-            return features
-        # For a model that holds no mean, that of these runs is the nearest thing.
-        return features.filled(
-            features.mean_response() if self.model.mean_response is None else self.model.mean_response
-        )
+        if self.store.lacks_voxels and self.model.mean_response is not None:
+            return features.filled(self.model.mean_response)
+        return features.completed()  # For a model that holds no mean, that of these runs is the nearest thing.
 
     def unseen(self, same_subjects: bool | str, group: str | None) -> Samples:
         """The samples of subjects that took no part in the model's fit, as far as it has a record of those."""

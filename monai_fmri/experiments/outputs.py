@@ -99,7 +99,7 @@ def finish(
     folder: Path, metrics: dict[str, Any], summary: str, warnings: Sequence[str] = (), samples: Samples | None = None
 ) -> None:
     """Write metrics.json, which comes last and so marks the result as whole."""
-    for pattern in ("", "maps/", "tables/", "fits/*/"):
+    for pattern in ("", "maps/", "tables/", "figures/", "estimates/", "fits/*/"):
         for abandoned in folder.glob(f"{pattern}.*.{'[0-9a-f]' * 8}{UNFINISHED}"):
             abandoned.unlink()
     said = {"summary": summary, "warnings": list(warnings)}

@@ -7,6 +7,7 @@ from monai_fmri.estimators.base import HEADLINE
 from monai_fmri.evaluation.cases import Cases
 from monai_fmri.evaluation.cross_validation import CrossValidation
 from monai_fmri.experiments import outputs
+from monai_fmri.files import Json
 from monai_fmri.report import results
 from monai_fmri.report.page import Section, write_report
 from monai_fmri.report.sites import sites_section
@@ -38,8 +39,16 @@ def publish(
         results.permutation_section(evaluation),
         *sections,
     ]
-    write_report(folder, title.replace("{target}", str(cases.target.labels.column)), evaluation.simulated, report)
-    curves = {"learning_curves": {name: fit.histories for name, fit in result.fits.items()}} if result.fits else {}
+    write_report(
+        folder,
+        title.replace("{target}", str(cases.target.labels.column)).replace("{model}", results.model_name(result.fits)),
+        evaluation.simulated,
+        report,
+    )
+    curves: Json = (
+        {"learning_curves": {name: fit.histories for name, fit in result.fits.items()}} if result.fits else {}
+    )
+    curves |= {"model": list(result.fits.values())[-1].description} if result.fits else {}
     outputs.finish(
         folder, evaluation.to_json() | curves, cases.target.summary(evaluation), warnings, cases.features.samples
     )

@@ -13,6 +13,10 @@ from monai_fmri.experiments.outputs import locked, log
 from monai_fmri.tensor_files import load_tensors, save_tensors
 
 
+def stored_result(folder: Path, name: str) -> FitResult:
+    return FitResult(**load_tensors(fit_folder(folder, name) / "result.pt"))
+
+
 @dataclass(frozen=True)
 class Schedule:
     """Results are kept in `folder/fits`. The other arguments are the settings of the same names."""
@@ -35,7 +39,7 @@ class Schedule:
                 self._run(jobs, name)
         process_group.gather(None)
         if process_group.is_lead() and all(self._path(name).exists() for name in jobs):
-            return {name: FitResult(**load_tensors(self._path(name))) for name in jobs}
+            return {name: stored_result(self.folder, name) for name in jobs}
         return None
 
     def _path(self, name: str) -> Path:

@@ -15,9 +15,11 @@ from monai_fmri.estimators.outputs import fixed_answer
 from monai_fmri.evaluation.cases import Fold
 from monai_fmri.evaluation.cross_validation import CrossValidation, Explanations, cross_validate
 from monai_fmri.experiments import outputs, within_subject
+from monai_fmri.experiments.local_results import local_findings
 from monai_fmri.experiments.models import Recipe, save_model
 from monai_fmri.experiments.provenance import Provenance
 from monai_fmri.experiments.publishing import publish
+from monai_fmri.experiments.saved_estimates import save_estimates
 from monai_fmri.experiments.schedule import Schedule
 from monai_fmri.experiments.setting_kinds import choice
 from monai_fmri.experiments.settings import checked
@@ -56,6 +58,7 @@ def run_study(wiring: Wiring) -> Path:
             permutations=study.permutations,
             linear=study.linear,
             linear_permutations=study.linear_permutations,
+            analyses=study.analyses,
             after_fit=fits.keep_and_explain,
             schedule=Schedule(folder, wiring["array_index"], wiring["array_size"], wiring["spread_fits"]),
         )
@@ -132,11 +135,15 @@ def _conclude(study: Study, result: CrossValidation, folder: Path) -> None:
     provenance = Provenance.of(features.samples.cohort, features.store, cases.groups, splits)
     (source.extend(provenance, cases) if source else provenance).write(folder, result.evaluation.simulated)
     backdrop = brains.backdrop_of(features.store, features.samples.cohort)
+    local = local_findings(study, result, folder, backdrop)
+    further = [*([source.description] if source else []), *local.methods]
+    further += [save_estimates(folder, cases)] if study.save_estimates else []
     sections = [
+        *local.sections,
         *study.explainer.sections(cases, result, folder, backdrop),
-        methods_section(cases, study.splitter, splits, result, [source.description] if source else []),
+        methods_section(cases, study.splitter, splits, result, further),
         fitting_section(result.fits),
         data_sections.data_section(features, backdrop, cases.target.labels),
         data_sections.splits_section(splits, cases.groups.kind, bool(result.fits[final].histories)),
     ]
-    publish(folder, study.title, cases, result, source.warnings if source else [], sections)
+    publish(folder, study.title, cases, result, [*(source.warnings if source else []), *local.warnings], sections)

@@ -10,7 +10,10 @@ from monai_fmri.cohorts.samples import Samples, by_run, by_subject
 from monai_fmri.errors import InputError
 from monai_fmri.evaluation.across_subjects import across_subjects
 from monai_fmri.experiments import outputs
+from monai_fmri.experiments.local_results import group_findings
 from monai_fmri.experiments.provenance import FORMAT_VERSION
+from monai_fmri.experiments.saved_estimates import join_lists
+from monai_fmri.experiments.study import Study
 from monai_fmri.experiments.wiring import Wiring
 from monai_fmri.files import read_json, write_json
 from monai_fmri.report import overviews
@@ -43,24 +46,25 @@ def train(wiring: Wiring, run_study: Callable[[Wiring], Path]) -> Path:
             f"{samples.cohort.root}: too few groups to split. `within_subject` needs subjects with two classes and at "
             f"least {max(FEWEST_RUNS, wiring['folds'] or 0)} runs. Left out: {'; '.join(samples.left_out.lines())}."
         )
-    identities = [child["store"].identity for child in children.values()]
+    identities = [child["study"].identity for child in children.values()]
     with outputs.claimed(wiring, outputs.samples_digest(samples), identities) as folder:
         if outputs.is_finished(folder):
             return folder
         outputs.log_data(samples)
-        homes = {}
+        homes, studies = {}, {}
         for subject, child in children.items():
             outputs.log.info("Subject %s", subject)
             name = re.sub(r"[^\w-]", lambda sign: f"%{ord(sign[0]):x}", subject)
             homes[subject] = outputs.child_folder(folder, f"subjects/{name}")
+            studies[subject] = child["study"]
             run_study(child.scope(output_dir=homes[subject]))
         if process_group.is_lead() and all((home / outputs.FINISHED).exists() for home in homes.values()):
             with outputs.locked(folder):
-                _conclude(folder, homes, samples)
+                _conclude(folder, homes, studies, samples)
     return folder
 
 
-def _conclude(folder: Path, homes: dict[str, Path], samples: Samples) -> None:
+def _conclude(folder: Path, homes: dict[str, Path], studies: dict[str, Study], samples: Samples) -> None:
     simulated, ledger = samples.cohort.simulated, Ledger.of(samples.cohort, samples)
     each = {subject: Evaluation.from_json(read_json(home / outputs.FINISHED)) for subject, home in homes.items()}
     group = across_subjects(each)
@@ -69,6 +73,12 @@ def _conclude(folder: Path, homes: dict[str, Path], samples: Samples) -> None:
     write_json(
         claim_file(folder, "splits.json"), {"format_version": FORMAT_VERSION, "group": "run", "subjects": splits}
     )
-    write_report(folder, "Decoding within subjects", simulated, overviews.within_subject_sections(group, each, ledger))
+    if (first := next(iter(studies.values()))).save_estimates:
+        join_lists(folder, list(homes.values()))
+    chances = {subject: one.guessing["balanced_accuracy"] for subject, one in each.items()}
+    local = group_findings([(studies[one], homes[one], chances[one]) for one in homes], samples.cohort, folder)
+    result, subjects = overviews.within_subject_sections(group, each, ledger, local.warnings)
+    methods = overviews.within_subject_methods(first.cases, next(iter(each.values())))
+    write_report(folder, "Decoding within subjects", simulated, [result, *local.sections, methods, subjects])
     summary, warnings = overviews.within_subject_headline(group), overviews.within_subject_warnings(group, each)
-    outputs.finish(folder, group.to_json(), summary, warnings, samples)
+    outputs.finish(folder, group.to_json(), summary, [*warnings, *local.warnings], samples)

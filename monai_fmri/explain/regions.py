@@ -59,28 +59,33 @@ class MapWriter:
         unit: str = "",
     ) -> None:
         """`frames` are unpacked; the one `shown` goes to the report and the table of peaks."""
-        stem, endings = f"maps/{'_'.join(filter(None, [kind, as_file_name(name)]))}", self.layout.endings
+        stem, is_series = "_".join(filter(None, [kind, as_file_name(name)])), len(frames) > 1
         taken = {other.file.casefold() for other in self.maps}
-        stem = f"{stem}_{len(taken)}" if f"{stem}{endings[0]}".casefold() in taken else stem
-        paths, is_series = [claim_file(self.folder, stem + ending) for ending in endings], len(frames) > 1
-        self.layout.write(paths, frames, frame_interval if is_series else None, self.simulated)
-        self.maps.append(
-            BrainMap(kind, name, frames[shown], stem + endings[0], f"frame {shown + 1}" if is_series else "", unit)
-        )
+        stem = f"{stem}_{len(taken)}" if f"maps/{stem}{self.layout.endings[0]}".casefold() in taken else stem
+        file = self.write(stem, frames, frame_interval if is_series else None)
+        self.maps.append(BrainMap(kind, name, frames[shown], file, f"frame {shown + 1}" if is_series else "", unit))
 
-    def peaks(self, signed: bool = False) -> list[Row]:
+    def write(self, stem: str, frames: np.ndarray, frame_interval: float | None = None, background: float = 0.0) -> str:
+        """Returns the name of the first file."""
+        names = [f"maps/{stem}{ending}" for ending in self.layout.endings]
+        self.layout.write(
+            [claim_file(self.folder, name) for name in names], frames, frame_interval, self.simulated, background
+        )
+        return names[0]
+
+    def peaks(self, signed: bool = False, name: str = "peaks.tsv", most: int = PEAKS_PER_MAP) -> list[Row]:
         """Write and return the highest local maxima of each map; with `signed`, of its magnitude."""
         rows, layout, atlas = list[Row](), self.layout, self.atlas
         labels = atlas.on(layout.grid, "`atlas`")[layout.box] if atlas else None
         for brain_map in self.maps:
             height = np.abs(brain_map.volume) if signed else brain_map.volume
             tops = np.argwhere(layout.local_maxima(height) & (height > 0.5 * max(height.max(), 0)))
-            for point in sorted(map(tuple, tops), key=lambda point: -height[point])[:PEAKS_PER_MAP]:
+            for point in sorted(map(tuple, tops), key=lambda point: -height[point])[:most]:
                 row = {"map": brain_map.kind, "class": brain_map.name, **layout.place_of(point)}
                 row["value"] = float(brain_map.volume[point])
                 if atlas and labels is not None:
                     row["region"] = ("outside the atlas", *atlas.names)[labels[point]]
                 rows.append(row | {"file": brain_map.file})
         if rows:
-            write_table(claim_file(self.folder, "peaks.tsv"), rows, self.simulated)
+            write_table(claim_file(self.folder, name), rows, self.simulated)
         return rows

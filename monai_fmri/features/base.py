@@ -57,6 +57,10 @@ class Features(ABC):
         filled._forget()
         return filled
 
+    def completed(self) -> Self:
+        """`filled` with these cases' own mean response, for work that no label enters."""
+        return self.filled(self.mean_response()) if self.store.lacks_voxels else self
+
     def on_noise(self) -> Self | None:
         """The same cases cut from white noise, if the cutting alone could show their class."""
         return None

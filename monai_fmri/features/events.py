@@ -7,13 +7,17 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import torch
 
 from monai_fmri.cohorts.samples import Sample, Samples, WindowTiming, by_run
 from monai_fmri.cohorts.trials import FEWEST_FRAMES, FEWEST_SECONDS
 from monai_fmri.cohorts.windows import is_rapid
 from monai_fmri.data.cache import spilled
 from monai_fmri.data.store import Store
+from monai_fmri.data.threads import side_by_side
+from monai_fmri.errors import InputError
 from monai_fmri.features.base import Features
+from monai_fmri.features.estimates import Estimators
 from monai_fmri.features.linear_inputs import TrialEstimates, Windows
 from monai_fmri.features.missing import NoiseStore
 from monai_fmri.features.regions import Regions
@@ -36,9 +40,11 @@ class Events(Features):
     ) -> None:
         super().__init__(samples, store, [[replace(sample, label=-1)] for sample in samples.items], cache_dir)
         self.timing, self.estimates = samples.timing, is_rapid(samples) if estimates is None else estimates
+        self._estimators: list[Estimators] = []
         self._forget()
 
     def _forget(self) -> None:
+        self._summaries: dict[float, np.ndarray] = {}
         self._levels: dict[float, Windows] = {}
         self._connectivity: dict[tuple[str, float], np.ndarray] = {}
 
@@ -48,10 +54,34 @@ class Events(Features):
     def smoothed(self, fwhm: float = 0.0) -> Windows:
         """The linear models' input at `fwhm` millimetres. The cohort is smoothed once for all fits."""
         if fwhm not in self._levels:
-            smoother, kind = self.space.smoother(fwhm), TrialEstimates if self.estimates else Windows
+            smoother = self.space.smoother(fwhm)
             runs = SmoothedRuns(self.store, smoother, self.cache_dir) if fwhm else self.store
-            self._levels[fwhm] = kind(self.samples, runs, smoother)
+            if self.estimates:
+                self._estimators[:] = self._estimators or [Estimators(self.samples, self.cache_dir)]
+                self._levels[fwhm] = TrialEstimates(self.samples, runs, smoother, self._estimators[0])
+            else:
+                self._levels[fwhm] = Windows(self.samples, runs, smoother)
         return self._levels[fwhm]
+
+    def summaries(self, fwhm: float = 0.0) -> np.ndarray:
+        """`(the cohort's events, voxels)`, in a temporary file: each one's GLM estimate or map, or else its window
+        weighted by the typical response. Index it by `rows`."""
+        if self.timing.whole_events:
+            raise InputError(
+                "paper.json's events differ in length, so `permutations`, `regions` and `searchlight` do not apply."
+            )
+        if fwhm not in self._summaries:
+            inputs, runs = self.smoothed(fwhm), list(by_run(self.samples.items).items())
+            weights = inputs.typical_response()
+
+            def of_run(number: int) -> np.ndarray:
+                run, positions = runs[number]
+                rows, index = inputs.rows(run, [self.samples.items[at] for at in positions], inputs.runs.series(run))
+                return torch.cat([inputs.weighted(rows[one[None]], weights) for one in index]).numpy()
+
+            with side_by_side(of_run, range(len(runs))) as each:
+                self._summaries[fwhm] = spilled(each, self.cache_dir)
+        return self._summaries[fwhm]
 
     @property
     def variants(self) -> list[Self]:

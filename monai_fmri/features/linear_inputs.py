@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from monai_fmri.cohorts.design import responses, rest_frames, single_event_estimator
+from monai_fmri.cohorts.design import responses, rest_frames
 from monai_fmri.cohorts.samples import Sample, Samples, WindowTiming, by_run
 from monai_fmri.data.store import Store
+from monai_fmri.features.estimates import Estimators
 from monai_fmri.features.smoothed_runs import SmoothedRuns
 from monai_fmri.spaces.base import Smoother
 
@@ -32,6 +33,13 @@ class Windows:
         """The rows that hold no response."""
         return rest_frames(self.samples.cohort.runs[run])
 
+    def typical_response(self) -> torch.Tensor:
+        """Over a window's frames, at unit length: the haemodynamic response to an event of the median duration."""
+        timing, durations = self.samples.timing, [sample.event.duration for sample in self.samples.items]
+        times = timing.delay + timing.frame_interval * np.arange(self.samples.n_frames)
+        response = torch.from_numpy(responses(times, [0], [float(np.median(durations))])[:, 0]).float()
+        return torch.nn.functional.normalize(response if response.any() else torch.ones_like(response), dim=0)
+
     def frame_weights(self, position_weights: torch.Tensor) -> torch.Tensor:
         """A weight for each frame of a window, for a model that weights the positions so."""
         return position_weights
@@ -49,26 +57,25 @@ class Windows:
         return scores
 
 
+@dataclass(frozen=True)
 class TrialEstimates(Windows):
     """One row for each event, for designs whose responses overlap."""
+
+    estimators: Estimators
 
     @property
     def n_positions(self) -> int:
         return 1
 
     def rows(self, run: int, events: list[Sample], series: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        estimator = single_event_estimator(self.samples, self.samples.cohort.runs[run], [one.event for one in events])
-        return torch.from_numpy(estimator).float() @ series, torch.arange(len(events))[:, None]
+        return self.estimators.of(run, events) @ series, torch.arange(len(events))[:, None]
 
     def rest(self, run: int) -> np.ndarray:
         return np.empty(0, int)
 
     def frame_weights(self, position_weights: torch.Tensor) -> torch.Tensor:
         """The typical response, which stands in for the GLM where a model is given a bare window."""
-        timing, durations = self.samples.timing, [sample.event.duration for sample in self.samples.items]
-        times = timing.delay + timing.frame_interval * np.arange(self.samples.n_frames)
-        response = torch.from_numpy(responses(times, [0], [float(np.median(durations))])[:, 0]).float()
-        return torch.nn.functional.normalize(response, dim=0)
+        return self.typical_response()
 
     def weighted(self, values: torch.Tensor, frame_weights: torch.Tensor) -> torch.Tensor:
         return values[:, 0]

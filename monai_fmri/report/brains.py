@@ -38,6 +38,7 @@ def map_blocks(
     maps: list[BrainMap],
     introductions: dict[str, str],
     peaks: list[Row],
+    file: str = "peaks.tsv",
     signed: bool = False,
 ) -> list[Block]:
     blocks: list[Block] = []
@@ -46,15 +47,13 @@ def map_blocks(
             more = f" The first {MOST_DRAWN} are shown; all are in maps/." if len(drawn) > MOST_DRAWN else ""
             blocks.append(Text(f"{introduction} {backdrop.legend}{more}"))
             blocks.append([one for brain_map in drawn[:MOST_DRAWN] for one in backdrop.pictures(brain_map, signed)])
-    if peaks:
+    if peaks := [row for row in peaks if row["map"] in introductions]:
         columns = [column for column in peaks[0] if column != "file"]
         rows = [
             [f"{row[key]:.3g}" if key == "value" else "" if row[key] is None else row[key] for key in columns]
             for row in peaks
         ]
         blocks.append(
-            Table(
-                columns, rows, f"Peaks{', in millimetres' if 'x' in columns else ''} (peaks.tsv)", folded=len(rows) > 12
-            )
+            Table(columns, rows, f"Peaks{', in millimetres' if 'x' in columns else ''} ({file})", folded=len(rows) > 12)
         )
     return blocks

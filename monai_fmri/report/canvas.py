@@ -1,6 +1,5 @@
 """Matplotlib figures that end as pictures inside the page."""
 
-import base64
 import io
 import warnings
 from collections.abc import Callable, Sequence
@@ -40,20 +39,16 @@ def legend(figure: Figure, handles: Sequence[Artist], names: list[str]) -> None:
     figure.legend(handles, list(map(shortened, names)), loc="outside right upper", ncols=1 + len(names) // 15)
 
 
-def picture(kind: str = "svg") -> Callable[[Callable[Concatenate[Figure, P], str]], Callable[P, Picture]]:
+def picture(draw: Callable[Concatenate[Figure, P], str]) -> Callable[P, Picture]:
     """Turn `draw(figure, ...) -> caption` into a function that returns a `Picture`."""
 
-    def decorate(draw: Callable[Concatenate[Figure, P], str]) -> Callable[P, Picture]:
-        @wraps(draw)
-        def render(*args: P.args, **kwargs: P.kwargs) -> Picture:
-            with mpl.rc_context(mpl.RcParams(STYLE)), warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Glyph .* missing")
-                figure, buffer = Figure((5.4, 3.4), layout="constrained" if kind == "svg" else None), io.BytesIO()
-                caption = draw(figure, *args, **kwargs)
-                figure.savefig(buffer, format=kind, dpi=110, metadata={"Date": None} if kind == "svg" else None)
-            media = "svg+xml" if kind == "svg" else kind
-            return Picture(f"data:image/{media};base64,{base64.b64encode(buffer.getvalue()).decode()}", caption)
+    @wraps(draw)
+    def render(*args: P.args, **kwargs: P.kwargs) -> Picture:
+        with mpl.rc_context(mpl.RcParams(STYLE)), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            figure, buffer = Figure((5.4, 3.4), layout="constrained"), io.BytesIO()
+            caption = draw(figure, *args, **kwargs)
+            figure.savefig(buffer, format="svg", dpi=200, metadata={"Date": None})
+        return Picture(buffer.getvalue(), caption)
 
-        return render
-
-    return decorate
+    return render

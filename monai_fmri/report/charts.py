@@ -11,14 +11,19 @@ from monai_fmri.report.canvas import BLUE, GREY, ORANGE, colour, legend, picture
 Series = tuple[Sequence[float] | np.ndarray, Sequence[float] | np.ndarray]
 
 
-@picture()
+@picture
 def scores(
-    figure: Figure, rows: Mapping[str, tuple[float, Sequence[float]]], label: str, chance: float, caption: str
+    figure: Figure,
+    rows: Mapping[str, tuple[float, Sequence[float]]],
+    label: str,
+    chance: float,
+    caption: str,
+    marked: Sequence[bool] = (True,),
 ) -> str:
     figure.set_size_inches(5.4, 1.1 + 0.36 * len(rows))
     axes = figure.subplots()
     for position, (value, (low, high)) in enumerate(rows.values()):
-        shade = BLUE if position == 0 else GREY
+        shade = BLUE if position < len(marked) and marked[position] else GREY
         axes.plot([low, high], [position] * 2, color=shade, linewidth=2.5)
         axes.plot(value, position, "o", color=shade, markersize=7, clip_on=value < -1)
     axes.axvline(chance, color=ORANGE, linestyle="--", linewidth=1)
@@ -28,7 +33,7 @@ def scores(
     return caption
 
 
-@picture()
+@picture
 def confusion(figure: Figure, counts: np.ndarray, classes: list[str]) -> str:
     side = min(3 + 0.2 * len(classes), 9)
     figure.set_size_inches(side + 1, side)
@@ -44,7 +49,7 @@ def confusion(figure: Figure, counts: np.ndarray, classes: list[str]) -> str:
     return "Held-out predictions, counted over all repeats. Colour is the share of each true class."
 
 
-@picture()
+@picture
 def learning_curves(figure: Figure, histories: list[list[dict[str, float]]], title: str) -> str:
     axes = figure.subplots()
     for history in histories:
@@ -60,7 +65,7 @@ def learning_curves(figure: Figure, histories: list[list[dict[str, float]]], tit
     return f"{name}: a line for each fit. The epoch of lowest validation loss is kept."
 
 
-@picture()
+@picture
 def lines(
     figure: Figure, series: Mapping[str, Series], x_label: str, y_label: str, caption: str, width: float = 5.4
 ) -> str:
@@ -75,7 +80,7 @@ def lines(
     return caption
 
 
-@picture()
+@picture
 def scatter(figure: Figure, points: np.ndarray, labels: np.ndarray, classes: list[str], caption: str) -> str:
     axes = figure.subplots()
     handles = [axes.plot(*points[labels == label].T, ".", color=colour(label))[0] for label in range(len(classes))]
@@ -84,7 +89,7 @@ def scatter(figure: Figure, points: np.ndarray, labels: np.ndarray, classes: lis
     return caption
 
 
-@picture()
+@picture
 def predicted_against_observed(figure: Figure, observed: np.ndarray, predicted: np.ndarray, name: str) -> str:
     figure.set_size_inches(4.2, 3.8)
     axes = figure.subplots()
@@ -96,7 +101,7 @@ def predicted_against_observed(figure: Figure, observed: np.ndarray, predicted: 
     return "Predicted against observed, for held-out subjects."
 
 
-@picture()
+@picture
 def histogram(
     figure: Figure, values: Sequence[float] | np.ndarray, label: str, unit: str, caption: str, mark: float | None = None
 ) -> str:
@@ -110,7 +115,7 @@ def histogram(
     return caption
 
 
-@picture()
+@picture
 def against_diagonal(figure: Figure, curves: list[Series], x_label: str, y_label: str, style: str, caption: str) -> str:
     figure.set_size_inches(3.8, 3.6)
     axes = figure.subplots()

@@ -51,7 +51,7 @@ def connections_section(
     )
 
 
-@picture()
+@picture
 def _matrix(figure: Figure, matrix: np.ndarray, names: list[str], caption: str) -> str:
     figure.set_size_inches(4.6, 3.7)
     axes, limit = figure.subplots(), np.quantile(np.abs(matrix), 0.995) or np.abs(matrix).max()

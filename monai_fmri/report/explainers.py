@@ -46,6 +46,17 @@ EVENT_MAPS = {
     "pattern": "Activation patterns of the voxel path: how each class differs from the average event in the training "
     "data. Unlike its weights, these can be read as activity.",
 }
+SHOWN_FOR = {
+    "attention_path": ("grad_cam", "gradient_x_input", "importance", "attention", "embeddings"),
+    "voxel_path": ("pattern", "frame_weights"),
+    "connectivity_path": (),
+}
+UNITS = {
+    "zscore": "standard deviations of the signal",
+    "percent": "percent signal change",
+    "none": "the scans' unit",
+    "maps": "the maps' unit",
+}
 CONNECTIONS = "Patterns of the connectivity path: how each class differs from the average window in the training data."
 OUTCOME_PATTERN = (
     "How {} goes with the held-out prediction, as a z value: red is higher in subjects {}. These patterns describe the "
@@ -100,7 +111,7 @@ class EventExplainer(Explainer):
                 found["frame_weights"] = torch.tensor(part.frame_weights_)
             elif isinstance(part, ConnectivityRidge) and is_final:
                 found["connections"] = part.patterns(cast(Events, fold.X), fold.y)
-            elif isinstance(part, NetworkClassifier) and fold.split.repeat == 0:
+            elif isinstance(part, NetworkClassifier) and fold.split.repeat == 0 and logits:
                 y = cases.y[fold.test]
                 is_correct = logits.get(part.name, logits[HEADLINE]).argmax(axis=1) == y
                 found |= explain_network(part, cast(Events, fold.X_test), y, is_correct, self.per_class)
@@ -125,9 +136,9 @@ class EventExplainer(Explainer):
                     if self.map_frame
                     else frames.reshape(len(frames), -1).max(axis=1).argmax()
                 )
-                maps.add(layer.kind, classes[label], frames, int(shown), interval)
+                maps.add(layer.kind, classes[label], frames, int(shown), interval, "contribution to the class's logit")
         for name, pattern in zip(classes, single.get("patterns", ()), strict=False):
-            maps.add("pattern", name, pattern[None])
+            maps.add("pattern", name, pattern[None], unit=UNITS[features.store.strategy.scale])
         over_time = {name: class_means(fits, name, len(classes)) for name in ("importance", "attention")}
         rows = [
             {"class": classes[label], "frame": frame + 1, "seconds": float(time)}
@@ -137,14 +148,22 @@ class EventExplainer(Explainer):
         ]
         if len(seconds) > 1 and rows:
             write_table(claim_file(folder, "importance_over_time.tsv"), rows, simulated)
-        pictures = _time_pictures(over_time, single, classes, seconds)
-        blocks = brains.map_blocks(backdrop, maps.maps, EVENT_MAPS, maps.peaks())
+        # The files cover every part that was fitted, but the page only those that made a prediction.
+        unused = {
+            part for part in SHOWN_FOR if not any(fit.shares.get(part, not fit.shares) for fit in result.fits.values())
+        }
+        hidden = {name for part in unused for name in SHOWN_FOR[part]}
+        shown_over_time = {name: {} if name in hidden else means for name, means in over_time.items()}
+        pictures = _time_pictures(
+            shown_over_time, {name: single[name] for name in single.keys() - hidden}, classes, seconds
+        )
+        introductions = {kind: text for kind, text in EVENT_MAPS.items() if kind not in hidden}
+        blocks = brains.map_blocks(backdrop, maps.maps, introductions, maps.peaks())
         sections = [Section("What the model looked at", [pictures, *blocks] if pictures else blocks)]
         if "connections" in single:
             patterns = dict(zip(classes, single["connections"], strict=True))
-            sections.append(
-                connections_section(folder, patterns, CONNECTIONS, features.regions, features.space, simulated)
-            )
+            section = connections_section(folder, patterns, CONNECTIONS, features.regions, features.space, simulated)
+            sections += [] if "connectivity_path" in unused else [section]
         return sections
 
 
@@ -183,9 +202,7 @@ class OutcomeExplainer(Explainer):
         return {}
 
     def sections(self, cases: Cases, result: CrossValidation, folder: Path, backdrop: brains.Backdrop) -> list[Section]:
-        subjects, predictions = cast(Subjects, cases.features), result.predictions
-        if subjects.store.lacks_voxels:
-            subjects = subjects.filled(subjects.mean_response())
+        subjects, predictions = cast(Subjects, cases.features).completed(), result.predictions
         folder_maps = MapWriter(folder, subjects.space, self.regions, result.evaluation.simulated)
         patterns, types = (
             outcome_patterns(subjects.vector, _held_out_scores(cases, predictions)),

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from monai_fmri import __version__
 from monai_fmri.cohorts.ledger import Ledger
 from monai_fmri.evaluation.associations import ALARM_LEVEL
+from monai_fmri.evaluation.cases import Cases
 from monai_fmri.files import Json
 from monai_fmri.report import charts
 from monai_fmri.report.data_sections import ledger_blocks
@@ -11,6 +13,7 @@ from monai_fmri.report.page import Block, Section, Table, Text
 from monai_fmri.report.results import scores_chart
 from monai_fmri.targets.classes import CONFOUNDERS, accuracy_warnings, beside_guessing
 from monai_fmri.targets.results import Evaluation
+from monai_fmri.words import counted
 
 
 def mean_and_deviation(mean: float | None, deviation: float | None) -> str:
@@ -18,7 +21,7 @@ def mean_and_deviation(mean: float | None, deviation: float | None) -> str:
 
 
 def within_subject_headline(group: Evaluation) -> str:
-    tested = f"over {group.n_groups} subject(s), p = {group.facts['p_value']:.3g}"
+    tested = f"over {counted(group.n_groups, 'subject')}, p = {group.facts['p_value']:.3g}"
     return f"Mean accuracy {beside_guessing(group, tested)}"
 
 
@@ -36,20 +39,45 @@ def within_subject_warnings(group: Evaluation, each: dict[str, Evaluation]) -> l
     return [*warnings, *dict.fromkeys(others)]
 
 
-def within_subject_sections(group: Evaluation, each: dict[str, Evaluation], ledger: Ledger) -> list[Section]:
-    rows = [[subject, f"{one.scores['accuracy']}", one.n_test] for subject, one in each.items()]
+def within_subject_sections(
+    group: Evaluation, each: dict[str, Evaluation], ledger: Ledger, warnings: list[str]
+) -> list[Section]:
+    rows = [
+        [
+            subject,
+            f"{one.scores['accuracy']}",
+            one.n_test,
+            f"{one.facts['p_value']:.3g}" if "p_value" in one.facts else "",
+        ]
+        for subject, one in each.items()
+    ]
     method = (
         "Each subject was decoded across their own runs, and has a report and a model in subjects/. The p value is a "
         "one-sided Wilcoxon test of balanced accuracy against chance: it shows an effect in some subjects, not in most."
     )
     result: list[Block] = [
         Text(within_subject_headline(group), "lead"),
-        *(Text(warning, "warning") for warning in within_subject_warnings(group, each)),
+        *(Text(warning, "warning") for warning in (*within_subject_warnings(group, each), *warnings)),
         Text(method),
         scores_chart(group, "accuracy", "Means, with 95% intervals over subjects."),
     ]
-    subjects = Table(["Subject", "Accuracy (95% interval over runs)", "Events"], rows)
+    subjects = Table(["Subject", "Accuracy (95% interval over runs)", "Cases", "Permutation p"], rows)
     return [Section("Result", result), Section("Subjects", [subjects, *ledger_blocks(ledger)])]
+
+
+def within_subject_methods(cases: Cases, first: Evaluation) -> Section:
+    """From the first subject's cases and result."""
+    store = cases.features.store
+    sentences = [
+        "Each subject was decoded separately, by cross-validation that kept each run whole, with every fitted step "
+        "inside the split.",
+        store.strategy.describe(store.layout.grid.point),
+        f"Analyses were confined to {store.mask_name}." if store.mask_name else "",
+        f"The model was {first.facts['model']}.",
+        "The group's 95% interval is the t interval of the subjects' accuracies, and no narrower than their own allow.",
+        f"Analyses used monai_fmri {__version__}.",
+    ]
+    return Section("Methods", [Text(" ".join(filter(None, sentences)))])
 
 
 def comparison_summary(title: str, rows: list[Json], each: dict[str, Json]) -> str:
@@ -78,7 +106,8 @@ def comparison_sections(rows: list[Json], variants: Json, each: dict[str, Json])
         for row in rows
     ]
     text = (
-        f"Test accuracy, as mean ± deviation over {rows[0]['splits']} split(s) of subjects. The last column is quoted "
+        f"Test accuracy, as mean ± deviation over {counted(rows[0]['splits'], 'split')} of subjects. The last column "
+        f"is quoted "
         "from Nguyen et al., who split HCP by instance; it is not a result of this run. Each row has its own report "
         "in variants/."
     )

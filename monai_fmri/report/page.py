@@ -1,5 +1,7 @@
 """A report as data, and its rendering. All text is escaped."""
 
+import base64
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,7 +9,7 @@ from pathlib import Path
 import jinja2
 
 from monai_fmri import __version__
-from monai_fmri.files import write_text
+from monai_fmri.files import write_bytes, write_text
 from monai_fmri.written import claim_file
 
 
@@ -29,8 +31,12 @@ class Table:
 
 @dataclass(frozen=True)
 class Picture:
-    source: str
+    svg: bytes
     caption: str
+
+    @property
+    def source(self) -> str:
+        return f"data:image/svg+xml;base64,{base64.b64encode(self.svg).decode()}"
 
 
 Block = Text | Table | Picture | list[Picture]
@@ -52,7 +58,19 @@ def render(template: str, **values: object) -> str:
 
 
 def write_report(folder: Path, title: str, simulated: bool, sections: Sequence[Section]) -> None:
+    """`report.html`, which needs no other file, and each of its pictures in `figures/`, numbered in its order."""
     shown = [section for section in sections if section.blocks]
+    blocks = [
+        (section, one)
+        for section in shown
+        for block in section.blocks
+        for one in (block if isinstance(block, list) else [block])
+    ]
+    for number, (section, picture) in enumerate(
+        ((section, one) for section, one in blocks if isinstance(one, Picture)), 1
+    ):
+        name = "_".join(re.findall(r"[a-z0-9]+", section.title.lower())[:4])
+        write_bytes(claim_file(folder, f"figures/{number:02d}_{name}.svg"), picture.svg)
     page = render("page.html.jinja", title=title, simulated=simulated, sections=shown, version=__version__, kind=_kind)
     write_text(claim_file(folder, "report.html"), page)
 

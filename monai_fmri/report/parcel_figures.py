@@ -25,7 +25,7 @@ class ParcelBackdrop:
         return [strongest_bars(list(self.names), brain_map.volume, brain_map.caption)]
 
 
-@picture()
+@picture
 def strongest_bars(figure: Figure, names: list[str], values: np.ndarray, caption: str) -> str:
     shown = np.argsort(-np.abs(values))[: min(MOST_BARS, np.count_nonzero(values))]
     shown = shown[np.argsort(values[shown])]

@@ -12,8 +12,14 @@ from monai_fmri.targets.base import Target
 from monai_fmri.targets.predictions import Predictions
 from monai_fmri.targets.results import TESTED_MODELS, Estimate, Evaluation, Scores, scores_from_json
 from monai_fmri.targets.verdicts import MEASURES, SubjectTarget
+from monai_fmri.words import listed
 
 PARTS_OF_THE_MODEL = ("linear", "ensemble", "voxel_path", "connectivity_path", "attention_path")
+MODEL_NAMES = {
+    "voxel_path": "a linear discriminant",
+    "connectivity_path": "connectivity",
+    "attention_path": "a neural network",
+}
 FIXED_DISCRIMINANT = (
     "That discriminant has no tuning: it assigns each case to the nearest class mean, after whitening by the training "
     "cases' shrunk total covariance."
@@ -54,6 +60,17 @@ TITLES = {
 def title_of(name: str) -> str:
     """Of a model or a measure."""
     return TITLES.get(name, name.replace("_", " ").capitalize())
+
+
+def model_name(fits: dict[str, FitResult]) -> str:
+    """Of the parts that made any of the predictions."""
+    used = dict.fromkeys(
+        MODEL_NAMES[part]
+        for fit in fits.values()
+        for part, share in fit.shares.items()
+        if share and part in MODEL_NAMES
+    )
+    return listed(used) or "a model of your own"
 
 
 def distinct_baselines(evaluation: Evaluation) -> dict[str, Scores]:

@@ -74,13 +74,14 @@ class SurfaceBackdrop:
         return [_four_views(self, brain_map.volume, brain_map.peak, brain_map.caption, True)] if self.meshes else []
 
 
-@picture("png")
+@picture
 def _four_views(
     figure: Figure, backdrop: SurfaceBackdrop, frame: np.ndarray, peak: float, caption: str, has_scale: bool
 ) -> str:
     from nilearn import plotting
 
     figure.set_size_inches(6, 1.5)
+    figure.set_layout_engine("none")
     hemispheres = backdrop.hemispheres(frame)
     for place, (side, view) in enumerate(VIEWS):
         axes, mesh = figure.add_axes((0.22 * place, 0, 0.22, 1), projection="3d"), backdrop.meshes[side]
@@ -98,6 +99,7 @@ def _four_views(
             axes=axes,
             figure=figure,
         )
+        axes.set_rasterized(True)
     if has_scale:
         figure.colorbar(ScalarMappable(Normalize(-peak, peak), "RdBu_r"), figure.add_axes((0.89, 0.15, 0.015, 0.7)))
     return caption

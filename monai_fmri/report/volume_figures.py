@@ -54,6 +54,7 @@ class VolumeBackdrop:
     def view(self, voxel: ArrayLike, figure: Figure) -> dict[str, object]:
         """Cuts through a voxel of the box; a slab too thin for three views is shown face on."""
         figure.set_size_inches(6, 2.3)
+        figure.set_layout_engine("none")
         position = affines.apply_affine(self.grid.cropped(self.layout.box).affine, voxel).tolist()
         thinnest = int(np.argmin(self.layout.grid.shape))
         cuts = {"display_mode": "ortho", "cut_coords": position}
@@ -68,7 +69,7 @@ class VolumeBackdrop:
         return [_statistical_map(self, brain_map, signed)]
 
 
-@picture("png")
+@picture
 def _mask_outline(figure: Figure, backdrop: VolumeBackdrop) -> str:
     from nilearn import plotting
 
@@ -82,7 +83,7 @@ def _mask_outline(figure: Figure, backdrop: VolumeBackdrop) -> str:
     return f"The analysed voxels ({layout.n_voxels:,}), in colour, over {backdrop.name}. Grid: {layout.grid}."
 
 
-@picture("png")
+@picture
 def _statistical_map(figure: Figure, backdrop: VolumeBackdrop, brain_map: BrainMap, signed: bool) -> str:
     from nilearn import plotting
 

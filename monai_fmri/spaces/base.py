@@ -9,6 +9,7 @@ from typing import Protocol
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 
 from monai_fmri.errors import InputError
 from monai_fmri.files import Json
@@ -136,6 +137,10 @@ class Space(ABC):
         """Where nothing else tells neighbours, they are the points that follow each other in the file."""
         return np.arange(self.n_voxels) * min(most, self.n_voxels) // self.n_voxels
 
+    @abstractmethod
+    def neighbourhoods(self, centres: np.ndarray, radius: float) -> np.ndarray:
+        """`(centres, most)`: the analysed points within `radius` millimetres of each, padded with `n_voxels`."""
+
     def patches_on_box(self, patches: np.ndarray, nowhere: int) -> torch.Tensor:
         """`patches` for each point of a flattened unpacked frame; `nowhere` for those that are not analysed."""
         placed = np.full(self.box_mask.size, nowhere)
@@ -156,8 +161,15 @@ class Space(ABC):
         """Of the files that one map is written to."""
 
     @abstractmethod
-    def write(self, paths: Sequence[Path], frames: np.ndarray, frame_interval: float | None, simulated: bool) -> None:
-        """Save unpacked `frames` in the form and orientation of the input."""
+    def write(
+        self,
+        paths: Sequence[Path],
+        frames: np.ndarray,
+        frame_interval: float | None,
+        simulated: bool,
+        background: float = 0.0,
+    ) -> None:
+        """Save unpacked `frames` in the form and orientation of the input, with `background` beyond the box."""
 
     def to_dict(self) -> Json:
         return {
@@ -171,6 +183,12 @@ class Space(ABC):
     def identity(self) -> object:
         """Changes with whatever a result rests on."""
         return self.to_dict()
+
+
+def within(tree: KDTree, centres: np.ndarray, radius: float) -> np.ndarray:
+    """`Space.neighbourhoods` by straight-line distance between the points of `tree`."""
+    most = tree.query_ball_point(tree.data[centres], radius + 1e-4, return_length=True).max()
+    return tree.query(tree.data[centres], range(1, most + 1), distance_upper_bound=radius + 1e-4)[1]
 
 
 def unpack_mask(bits: np.ndarray, grid: Geometry) -> np.ndarray:

@@ -12,7 +12,7 @@ from scipy.sparse import csgraph
 
 from monai_fmri.images.gifti import Mesh
 from monai_fmri.images.grayordinates import HEMISPHERES, Grayordinates
-from monai_fmri.spaces.base import SIGMA_PER_FWHM
+from monai_fmri.spaces.base import SIGMA_PER_FWHM, within
 from monai_fmri.spaces.lattices import lattice_cells
 
 ROWS_AT_ONCE = 32
@@ -57,6 +57,24 @@ class Graph:
     def matrix(self, weights: np.ndarray) -> sparse.csr_array:
         """With a weight for each edge."""
         return sparse.csr_array((weights, tuple(self.edges.T)), (len(self.positions),) * 2)
+
+    @cached_property
+    def _search(self) -> tuple[spatial.KDTree, sparse.csr_array]:
+        return spatial.KDTree(self.positions), self.matrix(self.lengths)
+
+    def within(self, centres: np.ndarray, radius: float) -> np.ndarray:
+        """`Space.neighbourhoods` by the shortest path along edges, which is never shorter than the straight line."""
+        (tree, lengths), n = self._search, len(self.positions)
+        near = np.unique(within(tree, centres, radius))
+        near = near[near < n]
+        distances = csgraph.dijkstra(
+            lengths[near][:, near], indices=np.searchsorted(near, centres), limit=radius + 1e-4
+        )
+        rows, columns = np.nonzero(np.isfinite(distances))
+        places = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        found = np.full((len(centres), places.max() + 1), n)
+        found[rows, places] = near[columns]
+        return found
 
     def pieces(self, spacing: float) -> np.ndarray:
         """Lattice cells, each split into its connected parts, so that the two banks of a sulcus stay apart."""

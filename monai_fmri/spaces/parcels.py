@@ -5,9 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from nibabel import affines
+from scipy import ndimage
+from scipy.spatial import KDTree
 
+from monai_fmri.errors import InputError
+from monai_fmri.images.grids import Grid
 from monai_fmri.images.parcel_names import ParcelNames
-from monai_fmri.spaces.base import Space
+from monai_fmri.spaces.base import Space, within
 from monai_fmri.tables import Row, write_table
 
 
@@ -15,6 +20,17 @@ from monai_fmri.tables import Row, write_table
 class Parcels(Space):
     grid: ParcelNames
     input_grid: ParcelNames
+
+    def neighbourhoods(self, centres: np.ndarray, radius: float) -> np.ndarray:
+        """By the parcels' centres."""
+        atlas = self.grid.atlas
+        if atlas is None or not isinstance(atlas.grid, Grid):
+            raise InputError(
+                "`searchlight` needs to know where parcels lie, so they must come from a volume's `parcellation`. "
+                "Group them with `regions` instead."
+            )
+        middles = ndimage.center_of_mass(atlas.labels > 0, atlas.labels, 1 + np.flatnonzero(self.mask))
+        return within(KDTree(affines.apply_affine(atlas.grid.affine, middles)), centres, radius)
 
     def local_maxima(self, frame: np.ndarray) -> np.ndarray:
         return self.mask
@@ -26,7 +42,14 @@ class Parcels(Space):
     def endings(self) -> list[str]:
         return [".tsv"]
 
-    def write(self, paths: Sequence[Path], frames: np.ndarray, frame_interval: float | None, simulated: bool) -> None:
+    def write(
+        self,
+        paths: Sequence[Path],
+        frames: np.ndarray,
+        frame_interval: float | None,
+        simulated: bool,
+        background: float = 0.0,
+    ) -> None:
         """A row for each parcel, with n/a for those that were not analysed."""
         columns = ["value"] if len(frames) == 1 else [f"frame_{number + 1}" for number in range(len(frames))]
         rows = (

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from monai_fmri.errors import InputError
 from monai_fmri.images.cifti import write_cifti
 from monai_fmri.images.gifti import Mesh, write_values
 from monai_fmri.images.grayordinates import Grayordinates
@@ -57,6 +58,11 @@ class Surface(Space):
     def _patches(self, most: int) -> np.ndarray:
         return finest_cells(self.graph.pieces, self.n_voxels, most) if self.graph else super()._patches(most)
 
+    def neighbourhoods(self, centres: np.ndarray, radius: float) -> np.ndarray:
+        if self.graph is None:
+            raise InputError("`searchlight` on a surface needs a `mesh`, to measure distances along the cortex.")
+        return self.graph.within(centres, radius)
+
     def local_maxima(self, frame: np.ndarray) -> np.ndarray:
         """Without a mesh, the highest point of each structure."""
         is_top = np.zeros(len(frame), bool)
@@ -76,7 +82,14 @@ class Surface(Space):
     def endings(self) -> list[str]:
         return ["_hemi-L.func.gii", "_hemi-R.func.gii"] if self.grid.is_gifti else [".dscalar.nii"]
 
-    def write(self, paths: Sequence[Path], frames: np.ndarray, frame_interval: float | None, simulated: bool) -> None:
+    def write(
+        self,
+        paths: Sequence[Path],
+        frames: np.ndarray,
+        frame_interval: float | None,
+        simulated: bool,
+        background: float = 0.0,
+    ) -> None:
         if self.grid.is_gifti:
             write_values(paths, frames, self.grid, simulated)
         else:

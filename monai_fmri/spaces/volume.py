@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
 from nibabel import affines
 from scipy import ndimage
+from scipy.spatial import KDTree
 
 from monai_fmri.images.grids import Grid, resample
 from monai_fmri.images.nifti import write_image
-from monai_fmri.spaces.base import SMOOTHING_WIDTHS, Space
+from monai_fmri.spaces.base import SMOOTHING_WIDTHS, Space, within
 from monai_fmri.spaces.lattices import finest_cells, lattice_cells
 from monai_fmri.spaces.smoothing import GaussianSmoother, smoothed_volumes
 from monai_fmri.tables import Row
@@ -39,6 +41,13 @@ class Volume(Space):
         positions = np.argwhere(self.box_mask) * self.grid.voxel_size
         return finest_cells(lambda spacing: lattice_cells(positions, spacing), self.n_voxels, most)
 
+    @cached_property
+    def _tree(self) -> KDTree:
+        return KDTree(affines.apply_affine(self.grid.affine, np.argwhere(self.mask)))
+
+    def neighbourhoods(self, centres: np.ndarray, radius: float) -> np.ndarray:
+        return within(self._tree, centres, radius)
+
     def local_maxima(self, frame: np.ndarray) -> np.ndarray:
         return frame == ndimage.maximum_filter(frame, 3)
 
@@ -50,10 +59,17 @@ class Volume(Space):
     def endings(self) -> list[str]:
         return [".nii.gz"]
 
-    def write(self, paths: Sequence[Path], frames: np.ndarray, frame_interval: float | None, simulated: bool) -> None:
+    def write(
+        self,
+        paths: Sequence[Path],
+        frames: np.ndarray,
+        frame_interval: float | None,
+        simulated: bool,
+        background: float = 0.0,
+    ) -> None:
         whole, moved = np.zeros(self.grid.shape, np.float32), []
         for frame in frames:
-            whole[self.box] = frame
-            moved.append(resample(whole, self.grid, self.input_grid).T.copy())
+            whole[self.box] = frame - background
+            moved.append(resample(whole, self.grid, self.input_grid).T.copy() + np.float32(background))
         array = np.stack(moved).T if len(frames) > 1 else moved[0].T
         write_image(paths[0], array, self.input_grid, repetition_time=frame_interval, simulated=simulated)

@@ -5,7 +5,7 @@ import numpy as np
 from monai_fmri.files import Json
 from monai_fmri.targets.base import Target
 from monai_fmri.targets.predictions import Predictions
-from monai_fmri.targets.results import Estimate, Evaluation, Scores, scores_to_json
+from monai_fmri.targets.results import TESTED_MODELS, Estimate, Evaluation, Scores, scores_to_json
 from monai_fmri.words import counted
 
 # What was found, and what follows from it.
@@ -81,13 +81,21 @@ class Classes(Target):
     def summary(self, evaluation: Evaluation) -> str:
         cases = "subjects" if self.labels.column else "maps" if self.labels.samples.cohort.holds_maps else "events"
         tested = f"on {evaluation.n_test} held-out {cases} from {counted(evaluation.n_groups, evaluation.group)}"
-        return f"Accuracy {beside_guessing(evaluation, tested)}"
+        tested += "" if self.labels.rows_on("test").all() else ", in the test conditions"
+        tests = [
+            f" Permutation test of {TESTED_MODELS[test.model]} (balanced accuracy {test.scores[0]:.3f}): p = "
+            f"{test.p_value:.3g}."
+            for test in evaluation.tests
+        ]
+        return f"Accuracy {beside_guessing(evaluation, tested)}{''.join(tests)}"
 
     def warnings(self, evaluation: Evaluation) -> list[str]:
         return accuracy_warnings(evaluation)
 
     def describe(self, evaluation: Evaluation) -> str:
-        return f"tell {len(evaluation.classes)} classes apart ({', '.join(evaluation.classes)})"
+        is_across = not self.labels.rows_on("test").all()
+        across = ", trained on some conditions and tested on others," if is_across else ""
+        return f"tell {len(evaluation.classes)} classes apart ({', '.join(evaluation.classes)}){across}"
 
 
 def _is_even(evaluation: Evaluation) -> bool:

@@ -208,7 +208,7 @@ def test_a_confound_that_is_all_missing_stops_only_a_job_that_names_it(study):
         prepare(load_cohort(study, confounds=["csf"]), confounds=["csf"])
     next(study.rglob("sub-03*timeseries.tsv")).write_text("trans_x\n1\n")
     assert Ledger.of(load_cohort(study, confounds="none")).remarks() == [
-        "1 confounds file(s): not regressed out, and unreadable"
+        "1 confounds file: not regressed out, and unreadable"
     ]
 
 
