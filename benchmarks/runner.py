@@ -1,4 +1,4 @@
-"""python -m benchmarks [NAME ...] --json FILE"""
+"""python -m benchmarks [NAME ...] --data FOLDER --json FILE"""
 
 import argparse
 import json
@@ -19,8 +19,15 @@ MODULES = {
     "frozen_epoch": "embeddings",
     "sliding_inference": "embeddings",
     "permutations": "linear",
+    "decoding_permutations": "linear",
     "files_to_scores": "linear",
+    "connectomes_to_scores": "linear",
+    "searchlight": "spheres",
+    "band_against_release": "whole_jobs",
+    "axcpt_against_release": "whole_jobs",
+    "busy_machine": "whole_jobs",
 }
+ON_REAL_DATA = {"connectomes_to_scores", "searchlight", "band_against_release", "busy_machine"}
 
 
 def _measure(name, side, scratch):
@@ -38,12 +45,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(MODULES))
     parser.add_argument("--json", type=Path, metavar="FILE")
+    parser.add_argument("--data", type=Path, metavar="FOLDER", help="the real data sets; see docs/benchmarks.md")
     options = parser.parse_args()
     if unknown := set(options.names) - set(MODULES):
         parser.error(f"no benchmark {', '.join(unknown)}; choose from {', '.join(MODULES)}")
+    if not options.data and (lacking := ON_REAL_DATA & set(options.names)):
+        parser.error(f"{', '.join(lacking)} needs --data")
     results = {}
     with tempfile.TemporaryDirectory() as scratch:
-        for name in options.names or MODULES:
+        if options.data:
+            Path(scratch, "real").symlink_to(options.data.resolve())
+        for name in options.names or [name for name in MODULES if options.data or name not in ON_REAL_DATA]:
             if MODULES[name] != "steps":
                 measure(name, "setup", Path(scratch))
             ours, peer = (measure(name, side, Path(scratch)) for side in ("ours", "peer"))

@@ -11,7 +11,7 @@ from monai_fmri.data.bags import PoolTrialsd, RandTrialCombinationd
 from monai_fmri.data.datasets import SampleDataset, StepSampler
 from monai_fmri.data.prepare import prepare
 from monai_fmri.engines.checkpoints import Checkpoint
-from monai_fmri.engines.handlers import KeepBest, Progress
+from monai_fmri.engines.handlers import Abandon, KeepBest, Progress
 from monai_fmri.engines.hardware import choose_hardware
 from monai_fmri.engines.losses import ClassLoss, TrialLoss
 from monai_fmri.engines.predictor import Predictor
@@ -55,5 +55,5 @@ __all__ = [
     "Source", "Splitter", "StepSampler", "Study", "SubjectControls", "Subjects", "Trainer", "TrialEnsemble",
     "TrialLoss", "TwoClasses", "check_settings", "choose_hardware", "cut_trials", "cut_windows", "event_labels",
     "load_model", "prepare", "read_cohort", "read_outcomes", "run", "sigmoid_beta", "outcome_target", "usable_paths",
-    "FixedDiscriminant", "RegionDecoding", "Searchlight",
+    "FixedDiscriminant", "RegionDecoding", "Searchlight", "Abandon",
 ]  # fmt: skip

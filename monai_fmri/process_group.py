@@ -1,14 +1,37 @@
 """The processes that share one job. Without a process group, each function acts for this process alone."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import TypeVar
 
 import torch.distributed as dist
 
 T = TypeVar("T")
 _working_alone = ContextVar("working_alone", default=False)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """This process's place among those that torchrun, or else `srun` with a task for each rank, started."""
+
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0
+    local_size: int = 1
+    is_torchrun: bool = False
+
+    @classmethod
+    def of(cls, environment: Mapping[str, str]) -> "Launch":
+        """Under `srun torchrun`, Slurm's tasks are the agents, and say nothing of the ranks."""
+        if "WORLD_SIZE" in environment and "RANK" in environment:
+            local = int(environment.get("LOCAL_RANK", 0)), int(environment.get("LOCAL_WORLD_SIZE", 1))
+            return cls(int(environment["RANK"]), int(environment["WORLD_SIZE"]), *local, is_torchrun=True)
+        # A batch script has SLURM_NTASKS too, but is one process.
+        if int(environment.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+            return cls(*(int(environment[f"SLURM_{name}"]) for name in ("PROCID", "STEP_NUM_TASKS", "LOCALID")))  # type: ignore[arg-type]
+        return cls()
 
 
 @contextmanager

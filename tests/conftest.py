@@ -98,5 +98,6 @@ def prognosis(once, patients):
         "epochs": 12,
         "ensemble_epochs": 8,
         "trials_per_subject": 8,
+        "abandon": False,
     }
     return api.Result(once("prognosis", lambda out: api.run("axcpt", dataset_dir=patients, output_dir=out, **settings)))

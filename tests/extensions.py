@@ -2,7 +2,9 @@
 
 import math
 
+from monai.transforms import MapTransform
 from torch import nn
+from torch.utils.data import get_worker_info
 
 from monai_fmri.cohorts.records import Entry, Listing
 
@@ -20,3 +22,10 @@ def list_flat_folder(root, selection, problems):
     scans = sorted(root.glob("*.nii.gz"))
     entries = [Entry(scan.name[:2], scan.name, [scan], events=root / f"{scan.name[:2]}.tsv") for scan in scans]
     return Listing(entries) if entries else None
+
+
+class FailInWorkerd(MapTransform):
+    def __call__(self, item):
+        if get_worker_info():
+            raise ValueError("failed in a worker")
+        return item

@@ -11,7 +11,7 @@ from monai_fmri.experiments.settings import SETTINGS
 from tests.studies import ROOT, images, tables
 
 LAYERS = (
-    "words errors files tables written tensor_files process_group images transforms spaces cohorts data features "
+    "words errors files tables written tensor_files process_group cores images transforms spaces cohorts data features "
     "networks "
     "engines estimators targets evaluation explain report experiments parts api cli"
 )

@@ -2,7 +2,7 @@ import argparse
 import json
 import logging
 
-from benchmarks.studies import accuracy, error_rates, feeding, nulls, real, resources, restarts
+from benchmarks.studies import accuracy, error_rates, feeding, gpu, nulls, outcomes, real, resources, restarts, slurm
 
 STUDIES = {
     "real": real.real,
@@ -11,6 +11,11 @@ STUDIES = {
     "nulls": nulls.nulls,
     "prognosis_null": lambda: error_rates.over_cohorts(error_rates.prognosis_null, 80),
     "decoding_coverage": lambda: error_rates.over_cohorts(error_rates.decoding_cohort, 30),
+    "shuffled_outcomes": outcomes.shuffled_outcomes,
+    "outcome_coverage": outcomes.outcome_coverage,
+    "many_subjects": outcomes.many_subjects,
+    "slurm": slurm.slurm,
+    "gpu": gpu.gpu,
     "commands": resources.commands,
     "overlays": resources.overlays,
     "feeding": feeding.feeding,
@@ -26,7 +31,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "arguments",
         nargs="*",
-        help="real: the data folder, and any rows; commands: small or large; nulls: the number of draws",
+        help="see docs/benchmarks.md and docs/evaluation.md",
     )
     options = parser.parse_args()
     logging.disable(logging.INFO)

@@ -3,14 +3,28 @@
 import tempfile
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
+import nibabel as nib
 import numpy as np
+import pandas as pd
 
 from benchmarks.studies.error_rates import in_parallel
-from benchmarks.studies.null_cohorts import DESIGNS, NullCohort
+from benchmarks.studies.null_cohorts import DESIGNS, GRID, NullCohort
 from monai_fmri import api
+from monai_fmri.images.nifti import write_image
 
-COMMANDS = ("band", "axcpt", "band within subjects", "band evaluate", "axcpt evaluate", "band_transfer")
+COMMANDS = (
+    "band",
+    "axcpt",
+    "band within subjects",
+    "band evaluate",
+    "axcpt evaluate",
+    "band_transfer",
+    "outcome",
+    "band regions",
+)
+TESTS = ("p_value", "regions", "searchlight")
 # Percent signal change, in a smooth pattern of its own.
 PLANTED = {"band": 0.3, "axcpt": 0.4}
 BRIEF = {"epochs": 2, "least_steps": 4, "explain": 0}
@@ -25,6 +39,11 @@ def _decoding(command, seed, effect, run, scratch):
     linear = {"paths": "voxel", "explain": 0}
     if is_within:
         return cohort, run("band", dataset_dir=data, within_subject=True, smoothing=[0, 12], **linear)
+    if command == "band regions":
+        x, y, _ = np.indices(GRID.shape) // 3
+        write_image(Path(scratch, "regions.nii.gz"), (1 + 3 * x + y).astype(np.int16), GRID, simulated=True)
+        local = {"regions": f"{scratch}/regions.nii.gz", "searchlight": 9, "permutations": 199, "smoothing": 0}
+        return cohort, run("band", dataset_dir=data, folds=[3, 5][random.integers(2)], **local, **linear)
     if command == "band":
         paths = BRIEF if random.random() < 0.25 else linear
         return cohort, run("band", dataset_dir=data, folds=[None, 3, 5][random.integers(3)], **paths)
@@ -40,6 +59,8 @@ def _prognosis(command, seed, effect, run, scratch):
     cohort = NullCohort(seed, random.choice(["jittered", "slow"]), 60 if is_split else random.integers(32, 50), 1)
     data = cohort.write_prognosis(f"{scratch}/data", effect)
     settings = {"target": "better", "covariates": "age", "permutations": 199, "paths": "linear"}
+    if command == "outcome":
+        return cohort, run("outcome", dataset_dir=data, **settings)
     if not is_split:
         paths = BRIEF_ENSEMBLE | {"paths": "both", "folds": 3} if random.random() < 0.15 else {}
         return cohort, run("axcpt", dataset_dir=data, **settings | paths)
@@ -49,18 +70,27 @@ def _prognosis(command, seed, effect, run, scratch):
     return cohort, run("axcpt", "evaluate", dataset_dir=data, model_dir=model.output_dir, permutations=199)
 
 
-def one_draw(seed, planted=False):
+def _least_corrected_p(folder):
+    if not (folder / "regions.tsv").exists():
+        return {}
+    return {
+        "regions": pd.read_csv(folder / "regions.tsv", sep="\t").p_corrected.min(),
+        "searchlight": nib.load(folder / "maps/searchlight_p_corrected.nii.gz").get_fdata().min(),
+    }
+
+
+def one_draw(seed, planted=False, commands=COMMANDS):
     """For `band`, a claim is an interval above guessing with no warning; for `axcpt`, "better than chance"."""
-    command = COMMANDS[seed % len(COMMANDS)]
-    kind = "axcpt" if "axcpt" in command else "band"
-    with tempfile.TemporaryDirectory() as scratch:
+    command = commands[seed % len(commands)]
+    kind = "band" if "band" in command else "axcpt"
+    with tempfile.TemporaryDirectory() as scratch, patch("matplotlib.figure.Figure.savefig"):
 
         def run(*bundle, **settings):
             return api.run(*bundle, cache_dir=scratch, output_dir=tempfile.mkdtemp(dir=scratch), **settings)
 
         draw = _prognosis if kind == "axcpt" else _decoding
         cohort, result = draw(command, seed, PLANTED[kind] * planted, run, scratch)
-        metrics = result.metrics
+        metrics, local = result.metrics, _least_corrected_p(result.output_dir)
     if kind == "axcpt":
         above, claims = metrics["auc_ci"][0] > 0.5, "better than chance" in metrics["summary"]
         controls = list(metrics["control_p_values"])
@@ -77,25 +107,26 @@ def one_draw(seed, planted=False):
         "claims": bool(claims),
         "above guessing": bool(above),
         "p_value": metrics.get("p_value"),
+        **local,
         "controls": len(controls),
         "alarms": len(set(controls) & set(metrics["confounded_by"])),
     }
 
 
 def rates(draws):
-    tested = [draw["p_value"] <= 0.05 for draw in draws if draw["p_value"] is not None]
+    tested = {name: [draw[name] <= 0.05 + 1e-6 for draw in draws if draw.get(name) is not None] for name in TESTS}
     return {
         "draws": len(draws),
         **{name: sum(draw[name] for draw in draws) for name in ("claims", "above guessing", "alarms", "controls")},
-        "p at most 0.05": f"{sum(tested)} of {len(tested)}",
+        **{f"{name} at most 0.05": f"{sum(own)} of {len(own)}" for name, own in tested.items() if own},
     }
 
 
-def nulls(count=300):
+def nulls(count=320, *commands):
     """`count` draws with no effect, and a fifth as many with a planted one."""
-    results = {}
+    results, commands = {}, commands or COMMANDS
     for name, planted, seeds in (("no effect", False, range(int(count))), ("planted", True, range(int(count) // 5))):
-        draws = in_parallel(partial(one_draw, planted=planted), seeds)
-        results[name] = {command: rates([one for one in draws if one["command"] == command]) for command in COMMANDS}
+        draws = in_parallel(partial(one_draw, planted=planted, commands=commands), seeds)
+        results[name] = {command: rates([one for one in draws if one["command"] == command]) for command in commands}
         results[name]["all"] = rates(draws)
     return results

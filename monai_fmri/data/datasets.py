@@ -1,6 +1,8 @@
 """Datasets of samples, and the loaders that feed them to engines."""
 
+import os
 import signal
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from typing import Self, cast
@@ -81,13 +83,17 @@ class SampleDataset(Dataset):
         item: Item = {"image": as_volumes(image, space) if space else image, "label": sample.label, "index": index}
         item = self._transformed({**item, **facts}, seed)
         image = in_network_shape(item["image"], space) if space and self.dense is not True else item["image"]
-        return {**item, "image": plain(image)}
+        # A random transform changes the precision of only some items, and a worker would round a batch to its first's.
+        return {**item, "image": plain(image).float() if self._is_random else plain(image)}
+
+    @property
+    def _is_random(self) -> bool:
+        return any(isinstance(step, Randomizable) for step in steps_of(self.transform))
 
     def _transformed(self, item: Item, seed: int | None) -> Item:
-        steps = steps_of(self.transform)
-        if self.transform is None or not steps:
+        if self.transform is None or not steps_of(self.transform):
             return item
-        if seed is not None and any(isinstance(step, Randomizable) for step in steps):
+        if seed is not None and self._is_random:
             cast(Randomizable, self.transform).set_random_state(seed)
         result = self.transform(item)
         return result[0] if isinstance(result, list) else result  # MONAI's samplers give several crops.
@@ -143,8 +149,19 @@ class StepSampler(Sampler):
 
 
 def _outlast_sigterm(_worker: int) -> None:
-    """A scheduler signals every process of a job, and the trainer needs its workers until it has saved."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    """A scheduler signals every process of a job, and the trainer needs its workers until it has saved.
+
+    So a worker obeys only its parent, which sends that signal as it exits and would else wait for ever.
+    """
+
+    def wait_for_parent() -> None:
+        while signal.sigwaitinfo([signal.SIGTERM]).si_pid != os.getppid():
+            pass
+        os._exit(0)
+
+    if hasattr(signal, "sigwaitinfo"):
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        threading.Thread(target=wait_for_parent, daemon=True).start()
 
 
 def training_loader(dataset: SampleDataset, sampler: StepSampler, workers: int = 0, pin: bool = False) -> DataLoader:
@@ -153,8 +170,13 @@ def training_loader(dataset: SampleDataset, sampler: StepSampler, workers: int =
     )
 
 
-def prediction_loader(dataset: SampleDataset, batch_size: int, workers: int = 0, pin: bool = False) -> DataLoader:
-    """This process's share of the batches. They are the batches one process would make, so results agree."""
+def prediction_loader(
+    dataset: SampleDataset, batch_size: int, workers: int = 0, pin: bool = False, is_kept: bool = False
+) -> DataLoader:
+    """This process's share of the batches. They are the batches one process would make, so results agree.
+
+    If it `is_kept` for many passes, so are its workers.
+    """
     batches = [
         list(range(start, min(start + batch_size, len(dataset)))) for start in range(0, len(dataset), batch_size)
     ]
@@ -164,4 +186,5 @@ def prediction_loader(dataset: SampleDataset, batch_size: int, workers: int = 0,
         num_workers=workers,
         pin_memory=pin,
         worker_init_fn=_outlast_sigterm,
+        persistent_workers=is_kept and workers > 0,
     )

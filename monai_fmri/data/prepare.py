@@ -13,13 +13,13 @@ from monai_fmri.cohorts.events import Texts, as_texts
 from monai_fmri.cohorts.meshes import meshes_of
 from monai_fmri.cohorts.records import Cohort
 from monai_fmri.cohorts.spaces import REMEDY, check_alike, most_common_grid
+from monai_fmri.cores import side_by_side
 from monai_fmri.data.analysis_grid import GREY_MATTER, analysis_grid, region_of
 from monai_fmri.data.cache import PreparedRun, cache_entry, cache_folder, fill
 from monai_fmri.data.copies import check_copied_maps, check_copied_runs
 from monai_fmri.data.coverage import analysed_voxels, count_gaps
 from monai_fmri.data.store import Scan, Store
 from monai_fmri.data.strategy import MIXED_CONFOUNDS, Strategy
-from monai_fmri.data.threads import side_by_side
 from monai_fmri.errors import InputError, Problems
 from monai_fmri.files import located
 from monai_fmri.images.geometry import Geometry

@@ -11,10 +11,9 @@ import torch.distributed as dist
 from ignite.engine import Events
 
 from monai_fmri import process_group
+from monai_fmri.cores import EXIT_TERMINATED
 from monai_fmri.engines.trainer import Stateful, Trainer
 from monai_fmri.tensor_files import load_tensors, save_tensors
-
-EXIT_TERMINATED = 128 + signal.SIGTERM
 
 
 class Checkpoint:

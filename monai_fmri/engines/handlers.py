@@ -1,6 +1,8 @@
 """Early stopping and progress. Decisions rest on gathered values, so every process makes the same one."""
 
+import multiprocessing
 import time
+from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
 
@@ -34,6 +36,7 @@ class KeepBest:
         trainer.add_event_handler(Events.EPOCH_STARTED, self._start_clock)
         trainer.add_event_handler(Events.ITERATION_COMPLETED, lambda: self.losses.append(trainer.state.output["loss"]))
         trainer.add_event_handler(Events.EPOCH_COMPLETED, self._judge)
+        trainer.add_event_handler(Events.COMPLETED, self.validator.end_workers)
         trainer.add_event_handler(Events.COMPLETED, lambda: self.best and trainer.module.load_state_dict(self.best))
 
     def state_dict(self) -> dict[str, object]:
@@ -56,6 +59,28 @@ class KeepBest:
             self.best = weights_of(trainer.module)
 
 
+class Abandon:
+    """Ends training once `is_promising` has not held of the validation outputs for `steps` steps.
+
+    Attach it after `KeepBest`, whose `history` it marks. Without `is_promising` it does nothing.
+    """
+
+    def __init__(self, validator: Predictor, is_promising: Callable[[torch.Tensor], bool] | None, steps: int) -> None:
+        self.validator, self.is_promising, self.steps = validator, is_promising, steps
+
+    def attach(self, trainer: Trainer) -> None:
+        if self.is_promising:
+            trainer.add_event_handler(Events.EPOCH_COMPLETED, self._judge, self.is_promising)
+
+    def _judge(self, trainer: Trainer, is_promising: Callable[[torch.Tensor], bool]) -> None:
+        trainer.history[-1]["promising"] = float(is_promising(self.validator.outputs))
+        since = trainer.state.epoch - max((row["epoch"] for row in trainer.history if row.get("promising")), default=0)
+        has_ended = trainer.should_terminate or trainer.state.epoch == trainer.state.max_epochs
+        if since * trainer.sampler.steps_per_epoch >= self.steps and not has_ended:
+            trainer.history[-1]["abandoned"] = 1.0
+            trainer.terminate()
+
+
 class Progress:
     """A progress bar on a terminal, and each epoch's metrics in TensorBoard, from the lead process."""
 
@@ -73,7 +98,8 @@ class Progress:
         from torch.utils.tensorboard import SummaryWriter
 
         total = trainer.state.max_epochs * trainer.state.epoch_length
-        self.bar = tqdm(desc=self.title, total=total, leave=False, disable=None)
+        is_beside_others = multiprocessing.parent_process() is not None  # Their bars would overwrite each other.
+        self.bar = tqdm(desc=self.title, total=total, leave=False, disable=is_beside_others or None)
         self.writer = SummaryWriter(str(self.log_dir))
 
     def _advance(self, trainer: Trainer) -> None:

@@ -10,33 +10,30 @@ from monai.networks import eval_mode
 from torch import nn
 
 from monai_fmri.errors import InputError
+from monai_fmri.process_group import Launch
 
 M = TypeVar("M", bound=nn.Module)
-LEAST_MARGIN = 2
+LEAST_MARGIN, MOST_WORKERS = 2, 6
 
 
 def has_native_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    capabilities = torch.cpu.get_capabilities()
-    return device.type == "cpu" and bool(capabilities.get("amx_bf16") or capabilities.get("avx512_bf16"))
+    # Their public successor, `get_capabilities`, is newer than the oldest PyTorch that is supported.
+    return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
 
 @dataclass(frozen=True)
 class Hardware:
-    """`bfloat16` applies to training. Predictions are always single precision."""
+    """`bfloat16` applies to training. Predictions are always single precision. `workers` load the batches."""
 
     device: torch.device
     bfloat16: bool
+    workers: int = 0
 
     @property
     def is_gpu(self) -> bool:
         return self.device.type == "cuda"
-
-    @property
-    def workers(self) -> int:
-        """Loader processes. On a CPU they would only take cores from the network."""
-        return min(6, max(1, (os.cpu_count() or 1) // torch.cuda.device_count() - 1)) if self.is_gpu else 0
 
     def place(self, network: M) -> M:
         for module in network.to(self.device).modules():
@@ -68,19 +65,27 @@ class Hardware:
         return f"{self.device}, {'bfloat16' if self.bfloat16 else 'float32'}"
 
 
-def choose_hardware(device: str | torch.device | None = None, precision: str = "auto") -> Hardware:
+def choose_hardware(
+    device: str | torch.device | None = None, precision: str = "auto", workers: int | None = None
+) -> Hardware:
     try:
         chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     except RuntimeError as error:
         raise InputError(f"`device` {device!r} is not a device. Use cpu, cuda or cuda:N.") from error
     if chosen.type == "cuda":
-        index = int(os.environ.get("LOCAL_RANK", 0)) if chosen.index is None else chosen.index
+        launch = Launch.of(os.environ)
+        # Slurm may show each of its tasks only its own GPU.
+        own = launch.local_rank if launch.is_torchrun or torch.cuda.device_count() > 1 else 0
+        index = own if chosen.index is None else chosen.index
         if index >= torch.cuda.device_count():
             raise InputError(f"GPU {index} is needed, but PyTorch sees {torch.cuda.device_count()}. Check `device`.")
         chosen = torch.device("cuda", index)
         torch.cuda.set_device(chosen)
         torch.backends.cudnn.benchmark = True
-        torch.backends.cudnn.allow_tf32 = precision != "float32"
+        # TF32 would round the predictions' products to ten bits. Training gets its speed from bfloat16 instead.
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     elif chosen.type != "cpu":
         raise InputError(f"`device` {device!r} is not supported. Use cpu, cuda or cuda:N.")
-    return Hardware(chosen, has_native_bfloat16(chosen) if precision == "auto" else precision == "bfloat16")
+    if workers is None:  # On a CPU they would only take cores from the network.
+        workers = min(MOST_WORKERS, torch.get_num_threads() - 1) if chosen.type == "cuda" else 0
+    return Hardware(chosen, has_native_bfloat16(chosen) if precision == "auto" else precision == "bfloat16", workers)

@@ -29,9 +29,10 @@ class Predictor(SupervisedEvaluator):
         val_handlers: Sequence | None = None,
     ) -> None:
         self.hardware, self.dataset, self.batch_size = hardware, dataset, batch_size
+        self.own_loader, self.outputs = self._loader(dataset), torch.empty(0)
         super().__init__(
             hardware.device,
-            self._loader(dataset),
+            self.own_loader,
             hardware.place(network),
             non_blocking=hardware.is_gpu,
             prepare_batch=dataset.prepare_batch,
@@ -44,8 +45,12 @@ class Predictor(SupervisedEvaluator):
         self._n_kept = 0
         self.add_event_handler(Events.ITERATION_COMPLETED, self._keep)
 
-    def _loader(self, dataset: SampleDataset) -> DataLoader:
-        return prediction_loader(dataset, self.batch_size, self.hardware.workers, self.hardware.is_gpu)
+    def _loader(self, dataset: SampleDataset, is_kept: bool = True) -> DataLoader:
+        return prediction_loader(dataset, self.batch_size, self.hardware.workers, self.hardware.is_gpu, is_kept)
+
+    def end_workers(self) -> None:
+        """They end with their loader. Left to the garbage collector, each would take five seconds to notice."""
+        self.own_loader = self.data_loader = self.state.dataloader = self._loader(self.dataset)
 
     def _keep(self) -> None:
         targets, output = self.state.output["label"], logits_of(self.state.output["pred"])
@@ -67,11 +72,12 @@ class Predictor(SupervisedEvaluator):
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         if len(self.dataset):
-            logits, labels = self._collect(self._loader(self.dataset), global_epoch)
+            logits, labels = self._collect(self.own_loader, global_epoch)
+            self.outputs = logits
             self.state.metrics["val_loss"] = prediction_loss(logits, labels).item()
             if not labels.is_floating_point():
                 self.state.metrics["val_accuracy"] = (logits.argmax(1) == labels).float().mean().item()
 
     def predict(self, dataset: SampleDataset | None = None) -> torch.Tensor:
         """The network's outputs for its own dataset, or another of the same form."""
-        return self._collect(self._loader(self.dataset if dataset is None else dataset), 1)[0]
+        return self._collect(self._loader(self.dataset if dataset is None else dataset, is_kept=False), 1)[0]

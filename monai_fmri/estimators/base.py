@@ -12,6 +12,7 @@ import torch
 
 from monai_fmri.cohorts.splits import deal, strata_of
 from monai_fmri.estimators.outputs import n_classes_in
+from monai_fmri.estimators.rival import Rival
 from monai_fmri.features.base import Features
 
 Inputs = TypeVar("Inputs", bound=Features | np.ndarray)
@@ -29,7 +30,8 @@ def fit_folder(experiment: Path, name: str) -> Path:
 class Fit:
     """For each training case: its group, which inner folds keep whole; whether it only validates networks; its site.
 
-    `n_classes` is 0 for a number. `folder` is the experiment's, for checkpoints and curves.
+    `n_classes` is 0 for a number. `folder` is the experiment's, for checkpoints and curves. A network that has a
+    `rival` may stop once it clearly cannot beat it.
     """
 
     n_classes: int
@@ -39,6 +41,7 @@ class Fit:
     name: str = "fit"
     base_seed: int = 0
     folder: Path = Path("runs")
+    rival: Rival | None = None
 
     @classmethod
     def plain(cls, X: Features | np.ndarray, y: np.ndarray) -> "Fit":

@@ -1,6 +1,6 @@
 """Linear models and a network together, as the bundles ship them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self, cast
 
@@ -15,6 +15,7 @@ from monai_fmri.estimators.connectivity_ridge import ConnectivityRidge
 from monai_fmri.estimators.discriminant import Discriminant
 from monai_fmri.estimators.kernel_ridge import KernelRidge
 from monai_fmri.estimators.network_classifier import NetworkClassifier
+from monai_fmri.estimators.rival import Rival, confuses_classes
 from monai_fmri.estimators.trial_ensemble import TrialEnsemble
 from monai_fmri.features.base import Features
 from monai_fmri.networks.band import BAnD
@@ -34,6 +35,7 @@ class Blend(Estimator):
     A `connectivity` part is first blended into the linear one in the same way, by their inner cross-validation.
     `network` holds the weights of all parts and is what a model file stores. A later part gets a share only for a gain
     that is clear at this `level`; but if the earlier `must_beat_guessing` and does not, any gain will do.
+    With `abandon`, a network that clearly cannot earn a share is not trained to the end, and is then no part.
     """
 
     network: BAnD | Prognosis
@@ -42,6 +44,7 @@ class Blend(Estimator):
     level: float = 0.95
     must_beat_guessing: bool = False
     connectivity: Estimator | None = None
+    abandon: bool = False
 
     def __post_init__(self) -> None:
         if not all(isinstance(part, STORED_IN_THE_NETWORK) for part in self.parts):
@@ -60,20 +63,26 @@ class Blend(Estimator):
 
     def fit(self, X: Features, y: np.ndarray, fit: Fit | None = None) -> Self:
         fit = fit or Fit.plain(X, y)
-        if self.nonlinear:
-            self.nonlinear.fit(X, y, fit)
         for prefix, part in self._closed_forms.items():  # One process is enough for these.
             state, part.record = process_group.by_lead(partial(_fitted_state, part, X, y, fit))
             self.network.load_state_dict({prefix + key: state[key] for key in state}, strict=False)
         self._load_linear()
-
-        first = self.parts[0]
-        self.record = Record({}, self.parts[-1].record.histories, first.record.held_out, first.name)
-        for part in self.parts:
-            self.record.choices |= part.record.choices
+        self.record = Record(held_out=self.parts[0].record.held_out, held_out_of=self.parts[0].name)
         if self._is_blended:
-            self._choose_shares(X, torch.from_numpy(y), fit.is_validation)
+            self._fit_shares(X, y, fit)
+        elif self.nonlinear:
+            self.nonlinear.fit(X, y, fit)
+        self.record.histories, shares = self.parts[-1].record.histories, self.record.choices
+        self.record.choices = {
+            name: value for part in self.parts for name, value in part.record.choices.items()
+        } | shares
+        if self.record.is_abandoned:
+            self.nonlinear = None
         return self
+
+    def precompute(self, X: Features) -> None:
+        for part in self.parts:
+            part.precompute(X)
 
     @property
     def _is_blended(self) -> bool:
@@ -82,15 +91,36 @@ class Blend(Estimator):
     def _mixer(self, part: Estimator) -> Mixer:
         return cast(Mixer, self.network.get_submodule("connectivity.blend" if part is self.connectivity else "blend"))
 
-    def _choose_shares(self, X: Features, labels: torch.Tensor, is_validation: np.ndarray) -> None:
-        so_far = torch.as_tensor(self.record.held_out).float()
-        for part in self.parts[1:] if is_validation.any() else list(self._closed_forms.values())[1:]:
-            rows = is_validation if part is self.nonlinear else np.ones(len(labels), bool)
-            own = torch.as_tensor(part.predict(X[rows]) if part is self.nonlinear else part.record.held_out).float()
-            level = None if self.must_beat_guessing and not beats_guessing(so_far, labels) else self.level
-            self._mixer(part).weight.fill_(share := blend_weight(so_far[rows], own, labels[rows], level))
-            self.record.choices[f"{part.name.replace('_', ' ').capitalize()}'s share"] = share
-            so_far = self._mixer(part)(so_far[rows], own)
+    def _fit_shares(self, X: Features, y: np.ndarray, fit: Fit) -> None:
+        so_far, labels, rows = torch.as_tensor(self.record.held_out).float(), torch.from_numpy(y), fit.is_validation
+        if self.connectivity and self.linear:
+            own = torch.as_tensor(self.connectivity.record.held_out).float()
+            self._set_share(self.connectivity, blend_weight(so_far, own, labels, self._level(so_far, labels)))
+            so_far = self._mixer(self.connectivity)(so_far, own)
+        if self.nonlinear is None:
+            return
+        level = self._level(so_far, labels)
+        rival = None
+        if self.abandon and level and rows.any():
+            rival = Rival(
+                so_far[rows], labels[rows], level, self.must_beat_guessing and confuses_classes(so_far, labels)
+            )
+        is_hopeless = rival is not None and not rival.can_be_beaten()
+        self.record.is_abandoned = (
+            is_hopeless or self.nonlinear.fit(X, y, replace(fit, rival=rival)).record.is_abandoned
+        )
+        if self.record.is_abandoned or not rows.any():
+            self._set_share(self.nonlinear, 0.0)
+        else:
+            own = torch.as_tensor(self.nonlinear.predict(X[rows])).float()
+            self._set_share(self.nonlinear, blend_weight(so_far[rows], own, labels[rows], level))
+
+    def _level(self, so_far: torch.Tensor, labels: torch.Tensor) -> float | None:
+        return None if self.must_beat_guessing and not beats_guessing(so_far, labels) else self.level
+
+    def _set_share(self, part: Estimator, share: float) -> None:
+        self._mixer(part).weight.fill_(share)
+        self.record.choices[f"{part.name.replace('_', ' ').capitalize()}'s share"] = share
 
     @property
     def shares(self) -> dict[str, float]:

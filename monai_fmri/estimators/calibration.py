@@ -7,6 +7,8 @@ from torch.nn import functional
 
 from monai_fmri.estimators.outputs import NORMAL_QUANTILE
 
+MISTAKE = 2.0
+
 
 def log_losses(outputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     """For a number, those of the normal distribution that its interval implies."""
@@ -57,7 +59,7 @@ def beats_guessing(logits: torch.Tensor, labels: torch.Tensor) -> bool:
 
 
 def blend_weight(
-    safe: torch.Tensor, rival: torch.Tensor, labels: torch.Tensor, level: float | None = 0.95, mistake: float = 2.0
+    safe: torch.Tensor, rival: torch.Tensor, labels: torch.Tensor, level: float | None = 0.95, mistake: float = MISTAKE
 ) -> float:
     """The share of `rival`: of those that beat `safe` alone at this `level`, the one of least log-loss; else none.
 

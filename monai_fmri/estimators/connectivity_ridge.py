@@ -67,6 +67,10 @@ class ConnectivityRidge(Estimator[Events]):
         self.record = Record(held_out=scale * scores + bias.numpy())
         return self
 
+    def precompute(self, X: Events) -> None:
+        if X.has_connectivity:
+            X.connectivity(X.regions, self.shrinkage)
+
     def _regions(self, X: Events) -> Regions:
         return Regions(self.region_of_[X.space.box_mask.ravel()], int((2 * self.weights_.shape[1]) ** 0.5))
 

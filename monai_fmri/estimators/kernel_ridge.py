@@ -55,6 +55,12 @@ class KernelRidge(Estimator[Subjects]):
         widths = X.space.smoothing_widths
         return LinearKernels(X, self.smoothing or sorted({0.0, *widths[:1], *widths[-1:]}))
 
+    def precompute(self, X: Subjects) -> None:
+        for fwhm in self._kernels(X).widths:
+            X.responses(fwhm)
+        if X.regions:
+            X.connectomes()
+
     def fit(self, X: Subjects, y: np.ndarray, fit: Fit | None = None) -> Self:
         kernels, n_classes = self._kernels(X), fit.n_classes if fit else n_classes_in(y)
         matrices, outcomes = kernels.matrices(), coded(y[None], n_classes)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from monai_fmri.data.threads import side_by_side
+from monai_fmri.cores import side_by_side
 from monai_fmri.estimators.calibration import calibrate, log_losses
 from monai_fmri.estimators.class_statistics import ClassStatistics
 from monai_fmri.estimators.covariance import Covariance

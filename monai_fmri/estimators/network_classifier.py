@@ -19,7 +19,7 @@ from monai_fmri.engines.hardware import Hardware
 from monai_fmri.errors import InputError
 from monai_fmri.estimators.base import Estimator, Fit
 from monai_fmri.estimators.precomputed import Embeddings
-from monai_fmri.estimators.stages import MakePredictor, MakeTrainer, Stage, train
+from monai_fmri.estimators.stages import MakePredictor, MakeTrainer, Stage, train, was_abandoned
 from monai_fmri.estimators.warm_start import follow_the_cortex, warm_start
 from monai_fmri.features.events import Events
 from monai_fmri.networks.band import AttentionPath, FrameSupervision
@@ -59,6 +59,7 @@ class NetworkClassifier(Estimator[Events]):
             self._adapt(self.dataset(X[~fit.is_validation], y[~fit.is_validation]), X)
         stage, self.scratch = self.stage(X, y, fit), fit.scratch
         self.record.histories[stage.name] = train(stage, self.trainer)
+        self.record.is_abandoned = was_abandoned(self.record.histories[stage.name])
         for module in list(self.path.modules()):
             if isinstance(module, ShortcutEncoder) and parametrize.is_parametrized(module.shortcut):
                 parametrize.remove_parametrizations(module.shortcut, "weight")
@@ -93,6 +94,7 @@ class NetworkClassifier(Estimator[Events]):
     def stage(self, X: Events, y: np.ndarray, fit: Fit) -> Stage:
         validation, training = (X[rows].labelled(y[rows]) for rows in (fit.is_validation, ~fit.is_validation))
         stage = Stage(self.hardware.place(self.path), X.store, validation, training, self.name, fit)
+        stage = replace(stage, is_promising=fit.rival.is_challenged_by) if fit.rival else stage
         is_separable = self._encodes_frames_alone(self.preprocessing, self.augmentation)
         if self.frozen and not is_separable:
             raise InputError(

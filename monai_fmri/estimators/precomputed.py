@@ -10,10 +10,10 @@ from torch import nn
 
 from monai_fmri import process_group
 from monai_fmri.cohorts.samples import Sample, by_run
+from monai_fmri.cores import side_by_side
 from monai_fmri.data.cache import mapped, spilled
 from monai_fmri.data.datasets import SampleDataset, steps_of
 from monai_fmri.data.store import Store
-from monai_fmri.data.threads import side_by_side
 from monai_fmri.engines.hardware import Hardware
 from monai_fmri.files import atomic_writer
 from monai_fmri.networks.trials import TrialNetwork

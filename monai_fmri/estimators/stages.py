@@ -20,6 +20,7 @@ class Stage:
     """One run of an engine: `module` trains on `train` and is applied to `held_out`, both read from `source`.
 
     `precomputed` turns a dataset of those into the one that `module` reads. Only training has a `fit`.
+    `is_promising`, if given, judges the outputs for `held_out`.
     """
 
     module: nn.Module
@@ -31,6 +32,7 @@ class Stage:
     precomputed: Callable[[SampleDataset], SampleDataset] = lambda dataset: dataset
     subject_facts: dict[str, dict[str, float]] = field(default_factory=dict)
     trial_type: int = 0
+    is_promising: Callable[[torch.Tensor], bool] | None = None
 
     @property
     def seed(self) -> int:
@@ -58,3 +60,7 @@ def train(stage: Stage, make_trainer: MakeTrainer | None) -> History:
     trainer = make_trainer(stage)
     trainer.run()
     return trainer.history
+
+
+def was_abandoned(history: History) -> bool:
+    return bool(history and history[-1].get("abandoned"))

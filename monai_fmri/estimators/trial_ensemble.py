@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self, cast
 
@@ -20,8 +20,9 @@ from monai_fmri.estimators.base import Estimator, Fit
 from monai_fmri.estimators.calibration import fit_scale
 from monai_fmri.estimators.outputs import n_classes_in
 from monai_fmri.estimators.precomputed import coarsened
+from monai_fmri.estimators.rival import Rival
 from monai_fmri.estimators.score_calibration import prediction_half_width
-from monai_fmri.estimators.stages import MakePredictor, MakeTrainer, Stage, train
+from monai_fmri.estimators.stages import MakePredictor, MakeTrainer, Stage, train, was_abandoned
 from monai_fmri.estimators.warm_start import follow_the_cortex
 from monai_fmri.features.subjects import Subjects
 from monai_fmri.networks.trials import Prognosis, TrialAutoencoder, TrialEmbedder, TrialNetwork
@@ -78,6 +79,16 @@ def _as_trained(y: np.ndarray) -> np.ndarray:
     return y if n_classes_in(y) else (y - y.mean()) / y.std()
 
 
+def _is_promising(rival: Rival, subjects: list[str], stage: Stage, y: np.ndarray, of_trials: torch.Tensor) -> bool:
+    """By each subject's mean output, at the scale that suits those subjects best."""
+    owners = torch.tensor([[trial.subject == subject for trial in stage.held_out] for subject in subjects]).float()
+    means = torch.nn.functional.normalize(owners, p=1) @ of_trials
+    if n_classes_in(y):
+        return rival.is_challenged_by(means * fit_scale(means, torch.zeros(means.shape[1]), rival.labels))
+    values = y.mean() + y.std() * means[:, 0] / means[:, 0].square().mean().sqrt().clamp_min(1e-12)
+    return rival.is_challenged_by(torch.column_stack([values, rival.outputs[:, 1]]))
+
+
 @torch.no_grad()
 def on_cpu(module: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
     return module.eval()(inputs.to(next(module.parameters()).device)).cpu()
@@ -111,7 +122,14 @@ class TrialEnsemble(Estimator[Subjects]):
         follow_the_cortex(self.network, X.space)
         self._untrained, self._frames = deepcopy(self.networks[0]), X.describe_frames()
         first = self.stage(X, y, fit)
+        if fit.rival and first.held_out:
+            first = replace(
+                first, is_promising=partial(_is_promising, fit.rival, X[fit.is_validation].subjects, first, y)
+            )
         self._first = self._trained(first, X, "scratch")
+        if any(map(was_abandoned, self.record.histories.values())):
+            self.record.is_abandoned = True
+            return self
         for kind, network in enumerate(self.networks[1:], 1):
             self._trained(self.stage(X, y, fit, kind, network, self.scheme), X, self.scheme)
         bags, subjects = self.bags(X), np.array(X.subjects)

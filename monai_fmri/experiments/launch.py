@@ -17,11 +17,13 @@ from typing import Any
 from monai.bundle import ConfigParser, ConfigWorkflow, create_workflow
 from monai.utils import ensure_tuple
 
+from monai_fmri.cores import given_cores, using_threads
 from monai_fmri.engines.processes import joined
 from monai_fmri.errors import InputError, exit_on_user_error
 from monai_fmri.experiments import applying, comparison, outputs, training
 from monai_fmri.experiments.settings import LITERAL, MEANINGS, SETTINGS, Verbatim, checked, refuse_unknown
 from monai_fmri.experiments.wiring import Wiring, is_wired
+from monai_fmri.process_group import Launch
 
 JOBS = {"train": training.train, "evaluate": applying.evaluate, "infer": applying.infer, "compare": comparison.compare}
 
@@ -92,11 +94,11 @@ def run(job: str) -> Path:
         # Each parse rewrites a #, even in a path.
         if isinstance(config[name], Verbatim) or str(given).replace("#", "::") == str(config[name]):
             config[name] = given
-    with exit_on_user_error():
+    with exit_on_user_error(), using_threads(given_cores()):
         wiring = Wiring(config, workflow.config_root_path)
         for name in (name for name in config.get("_meta_", {}).get("required_settings", []) if not config[name]):
             raise InputError(f"set `{name}`. {MEANINGS[name]}.")
-        is_shared = int(os.environ.get("WORLD_SIZE", 1)) > 1
+        is_shared = Launch.of(os.environ).size > 1
         if is_shared and not wiring["distributed"]:
             raise InputError("several processes were started: add multi_gpu_train.json to `config_file`.")
         hardware = wiring["hardware"]  # Built now, so that a wrong `device` stops the job before anything is written.

@@ -38,7 +38,7 @@ ALWAYS_WRITTEN = (FINISHED, "model.pt", "predictions.tsv", "report.html", "split
 # Where and how a job runs. A resumed job may differ in these, and the data are compared by content.
 CIRCUMSTANCES = (
     "_meta_", "bundle_root", "dataset_dir", "data_list", "raw_dir", "model_dir", "output_dir", "cache_dir", "overwrite",
-    "device", "distributed", "spread_fits", "array_index", "array_size", "trust",
+    "device", "distributed", "spread_fits", "array_index", "array_size", "trust", "jobs", "workers",
 )  # fmt: skip
 LIBRARIES = ("torch", "monai", "pytorch-ignite", "numpy", "scipy", "scikit-learn", "nibabel", "nilearn", "SimpleITK")
 

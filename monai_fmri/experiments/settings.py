@@ -97,6 +97,11 @@ TOPICS: dict[str, dict[str, tuple[Kind, str]]] = {
             NAME,
             "`both`, or only the `linear` ones; `band`'s `voxel`, `connectivity` or `attention`; `axcpt`'s `ensemble`",
         ),
+        "abandon": (
+            FLAG,
+            "End a network's training once it clearly cannot earn a share; `band` does with `folds`, unless it "
+            "transfers",
+        ),
         "epochs": (COUNT, "At most this many"),
         "patience": (optional(COUNT), "Stop after so many epochs without a lower validation loss"),
         "batch_size": (COUNT, "Samples in a step, over all processes"),
@@ -112,6 +117,11 @@ TOPICS: dict[str, dict[str, tuple[Kind, str]]] = {
             "`auto` trains in `bfloat16` where that is native and safe",
         ),
         "compile": (FLAG, "`torch.compile` the network"),
+        "jobs": (
+            optional(COUNT),
+            "Fits side by side on a CPU, with one thread each; else one for each core. 1 gives each fit all cores",
+        ),
+        "workers": (optional(WHOLE), "Processes that load batches; else none on a CPU, and up to 6 on a GPU"),
         "distributed": (FLAG, "Allow several processes, as `multi_gpu_train.json` does"),
         "spread_fits": (
             or_auto(FLAG),

@@ -60,7 +60,14 @@ def run_study(wiring: Wiring) -> Path:
             linear_permutations=study.linear_permutations,
             analyses=study.analyses,
             after_fit=fits.keep_and_explain,
-            schedule=Schedule(folder, wiring["array_index"], wiring["array_size"], wiring["spread_fits"]),
+            schedule=Schedule(
+                folder,
+                wiring["array_index"],
+                wiring["array_size"],
+                wiring["spread_fits"],
+                wiring["jobs"],
+                fits.precompute,
+            ),
         )
         if result is not None:
             with process_group.alone(), outputs.locked(folder):
@@ -75,6 +82,14 @@ class ConfiguredFits:
 
     def __init__(self, wiring: Wiring, study: Study) -> None:
         self.wiring, self.study, self.of_fold = wiring, study, wiring
+
+    def precompute(self) -> None:
+        """Where runs lack voxels, each fold fills them in its own way, and events' inputs cannot be shared."""
+        features = self.study.cases.features
+        if not (isinstance(features, Events) and features.store.lacks_voxels):
+            self.wiring.scope(this_fold=self.study.first_fold)["estimator"].precompute(features)
+            if self.study.linear and self.study.linear_permutations:
+                self.study.linear.precompute(features)
 
     def make_estimator(self, fold: Fold) -> Estimator:
         torch.manual_seed(fold.fit.seed("weights"))

@@ -23,6 +23,11 @@ MODES = {
     "scratch": "The source model gave only its architecture and grid; all weights were trained from scratch.",
 }
 
+ABANDONED = (
+    "The source's network was not trained to the end, because it could earn no share there, so it has little to "
+    "transfer. Train the source again with `--abandon false`."
+)
+
 
 class Source:
     """A trained BAnD whose encoder a new fit starts from. `scratch` uses the same splits, so that modes compare."""
@@ -40,14 +45,23 @@ class Source:
 
     @property
     def warnings(self) -> list[str]:
-        return [] if self.mode == "scratch" or (self.provenance and self.provenance.complete) else [UNCHECKED]
+        fits = [self.model.path, *filter(None, map(self._fit_file, self.provenance.splits if self.provenance else []))]
+        is_abandoned = self.mode != "scratch" and any(
+            load_model(one if one != self.model.path else self.model.source, trust=self.model.trust).spec.is_abandoned
+            for one in fits
+        )
+        return [*([] if self._is_checked else [UNCHECKED]), *([ABANDONED] if is_abandoned else [])]
+
+    @property
+    def _is_checked(self) -> bool:
+        return self.mode == "scratch" or bool(self.provenance and self.provenance.complete)
 
     @property
     def description(self) -> str:
         text = MODES[self.mode]
         if self.model.spec.simulated:
             text += " The source model was trained on simulated data."
-        return text if self.warnings else f"{text} No subject that trained it validates or tests."
+        return f"{text} No subject that trained it validates or tests." if self._is_checked else text
 
     @property
     def encoder_definition(self) -> Json:

@@ -75,13 +75,15 @@ def grad_cam(path: nn.Module, windows: torch.Tensor, label: int, layer: MapLayer
         return (weights * seen[0].detach()).sum(dim=1)
 
     part = _spatial_part(path.eval())
-    with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):  # cuDNN's LSTM has no backward in eval mode.
+    with torch.enable_grad():
         if not isinstance(path, AttentionPath):
             with part.get_submodule(layer.name).register_forward_hook(keep):
                 return evidence(margin(path(windows), label))[:, None]
         with torch.no_grad():
             embeddings = path.embed(windows)
-        [slopes] = torch.autograd.grad(margin(path.temporal(embeddings.requires_grad_()), label).sum(), embeddings)
+        # cuDNN's LSTM has no backward in eval mode. The convolutions need cuDNN's speed.
+        with torch.backends.cudnn.flags(enabled=False, allow_tf32=False):
+            [slopes] = torch.autograd.grad(margin(path.temporal(embeddings.requires_grad_()), label).sum(), embeddings)
         # Frame by frame from here, so that memory is that of a few frames.
         step = max(1, VOXELS_AT_ONCE // windows[0, 0].numel())
         chunks = zip(windows.flatten(0, 1).split(step), slopes.flatten(0, 1).split(step), strict=True)

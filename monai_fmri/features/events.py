@@ -12,9 +12,9 @@ import torch
 from monai_fmri.cohorts.samples import Sample, Samples, WindowTiming, by_run
 from monai_fmri.cohorts.trials import FEWEST_FRAMES, FEWEST_SECONDS
 from monai_fmri.cohorts.windows import is_rapid
+from monai_fmri.cores import side_by_side
 from monai_fmri.data.cache import spilled
 from monai_fmri.data.store import Store
-from monai_fmri.data.threads import side_by_side
 from monai_fmri.errors import InputError
 from monai_fmri.features.base import Features
 from monai_fmri.features.estimates import Estimators

@@ -14,9 +14,9 @@ import torch
 from monai_fmri.cohorts.design import event_responses, responses
 from monai_fmri.cohorts.records import Run
 from monai_fmri.cohorts.samples import Samples, TrialTiming
+from monai_fmri.cores import side_by_side
 from monai_fmri.data.cache import spilled
 from monai_fmri.data.store import Columns, Store
-from monai_fmri.data.threads import side_by_side
 from monai_fmri.images.cleaning import drift_regressors, orthonormal_basis
 
 # Seconds. Three shifted copies follow a response that is earlier, later or wider than the standard one.

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from monai_fmri.cores import side_by_side
 from monai_fmri.data.cache import spilled
 from monai_fmri.data.store import Store
-from monai_fmri.data.threads import side_by_side
 from monai_fmri.spaces.base import Smoother
 
 

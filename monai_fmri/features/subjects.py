@@ -12,9 +12,9 @@ import torch
 from monai_fmri.cohorts.covariates import Levels, covariate
 from monai_fmri.cohorts.samples import Samples, TrialTiming, by_run, by_subject, labels_of
 from monai_fmri.cohorts.trials import FEWEST_FRAMES, MOTION_REASON
+from monai_fmri.cores import side_by_side
 from monai_fmri.data.cache import spilled
 from monai_fmri.data.store import Store
-from monai_fmri.data.threads import side_by_side
 from monai_fmri.errors import InputError
 from monai_fmri.features.base import Features
 from monai_fmri.features.connectomes import connectome, usable_frames

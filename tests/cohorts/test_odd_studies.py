@@ -158,7 +158,7 @@ def test_timing_files_are_read_as_what_they_are(ending, text_of, duration, tmp_p
 
 def test_an_afni_file_with_rows_for_other_runs_is_an_error(tmp_path):
     listed, _ = timed(write_study(tmp_path, 2, runs=2, blocks=3), ".1D", lambda onsets: "4 24 44\n64 84\n")
-    with pytest.raises(InputError, match="a row for each of 4 runs, but 2 listed"):
+    with pytest.raises(InputError, match="a row for each of 4 runs, but it is named by 2 listed"):
         load_cohort(None, data_list=listed)
 
 

@@ -117,13 +117,14 @@ def test_outcome_spellings(study, yes, no):
 
 
 def test_subjects_001_and_1_are_distinct(tmp_path):
-    write_study(tmp_path, ["001", "1"])
-    assert outcomes_of(tmp_path, [("001", 1), ("sub-1", 0)]).y.tolist() == [1, 0]
+    write_study(tmp_path, ["001", "1", "2", "3"])
+    assert outcomes_of(tmp_path, [("001", 1), ("sub-1", 0), ("2", 1), ("3", 0)]).y.tolist() == [1, 0, 1, 0]
 
 
-def test_subjects_without_an_outcome_a_row_or_scans_are_counted(study):
-    outcomes = outcomes_of(study, [("01", 1), ("02", 0), ("02", "0.0"), ("03", "n/a"), ("09", 1)])
-    assert outcomes.y.tolist() == [1, 0]
+def test_subjects_without_an_outcome_a_row_or_scans_are_counted(tmp_path):
+    rows = [("01", 1), ("02", 0), ("02", "0.0"), ("03", "n/a"), ("05", 1), ("06", 0), ("09", 1)]
+    outcomes = outcomes_of(write_study(tmp_path, 6), rows)
+    assert outcomes.y.tolist() == [1, 0, 1, 0]
     assert sorted(
         name
         for names in Ledger.of(outcomes.samples.cohort, outcomes.samples).reasons("subject").values()
@@ -135,8 +136,8 @@ def test_subjects_without_an_outcome_a_row_or_scans_are_counted(study):
     ("rows", "cause"),
     [
         ([("01", 1), ("sub-01", 0), ("02", 0)], "subject 01 is listed with `better` 1 and 0"),
-        ([("01", 1), ("02", 1)], "must take two values"),
-        ([("01", 1), ("02", 0), ("03", 2)], "must take two values"),
+        ([("01", 1), ("02", 1)], "must differ"),
+        ([("01", 1), ("02", 0), ("03", 2)], "codes or amounts"),
         ([("1", 1), ("2", 0)], "leading zeros"),
         ([("01", 1), ("", 0)], "line 3: no `participant_id`"),
     ],

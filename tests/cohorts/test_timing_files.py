@@ -43,7 +43,7 @@ def test_a_rising_row_among_fsl_files_is_fsls(tmp_path):
     ("a", "b", "ending", "cause"),
     [
         ("10 90\n50 130\n", "50 130\n10 90\n", ".txt", "may be FSL's"),
-        ("10 50 90\n30 70 110\n12 52 92\n", AFNI, ".txt", "each of 3 runs, but 2 listed"),
+        ("10 50 90\n30 70 110\n12 52 92\n", AFNI, ".txt", "each of 3 runs, but it is named by 2 listed"),
         ("10\n90\n120\n200\n", AFNI, ".1D", "onsets from the start of each"),
     ],
 )

@@ -152,7 +152,7 @@ def test_packed_voxels_are_scattered_to_their_places_by_any_number_of_threads(cl
     )
     expected[..., mask] = packed
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    monkeypatch.setattr("monai_fmri.spaces.volume.CONVERTED_AT_ONCE", 1)
+    monkeypatch.setattr("monai_fmri.spaces.base.CONVERTED_AT_ONCE", 1)
     np.testing.assert_array_equal(layout.unpack(packed), expected)
 
 

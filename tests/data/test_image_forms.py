@@ -64,7 +64,7 @@ def test_the_same_predictions(form, study, clean, decode):
         FORMS[form](path, data)
     result = decode(study)
     np.testing.assert_allclose(chances(result), chances(clean), atol=2e-3)
-    assert (result.output_dir / "report.html").read_text().count("resampled") == (form == "wider_grid")
+    assert (result.output_dir / "report.html").read_text().count("Resampled") == (form == "wider_grid")
 
 
 def huge_header(path):

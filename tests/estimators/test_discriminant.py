@@ -49,7 +49,8 @@ def test_a_pattern_that_smoothing_would_erase_is_still_found(tmp_path):
 
 def test_patterns_are_class_means_of_the_weighted_windows(blocks):
     model, X, y = fitted(blocks)
-    windows = model.frame_weights_ @ np.asarray(X).reshape(len(X), -1, X.space.n_voxels)
+    at_the_peak = model.frame_weights_ * model.frame_weights_.max() / np.square(model.frame_weights_).sum()
+    windows = at_the_peak @ np.asarray(X).reshape(len(X), -1, X.space.n_voxels)
     means = np.stack([windows[y == label].mean(axis=0) for label in range(4)]) - windows.mean(axis=0)
     expected = X.space.smoothed(torch.from_numpy(means), model.fwhm)
     torch.testing.assert_close(model.patterns(X, y), expected, atol=1e-4, rtol=0)

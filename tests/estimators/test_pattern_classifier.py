@@ -13,7 +13,9 @@ from monai_fmri.estimators import PatternClassifier
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_own_checks_pass():
     results = check_estimator(PatternClassifier(), on_fail=None)
-    assert len(results) > 40 and not [(one["check_name"], one["exception"]) for one in results if one["status"] == "failed"]
+    assert len(results) > 40 and not [
+        (one["check_name"], one["exception"]) for one in results if one["status"] == "failed"
+    ]
 
 
 def test_it_decodes_as_well_as_shrinkage_lda_in_a_pipeline_with_groups():

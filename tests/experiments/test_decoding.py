@@ -77,7 +77,7 @@ def test_inference_with_labels_without_and_by_sliding_agrees_with_the_network(de
 def test_folds_share_no_parameter_and_test_each_event_once_a_repeat(study, run, monkeypatch):
     stages, train = [], Trainer.run
     monkeypatch.setattr(Trainer, "run", lambda trainer: stages.append(trainer) or train(trainer))
-    result = run(study, folds=2, repeats=2, epochs=1, least_steps=1, explain=0, learning_rate=0.005)
+    result = run(study, folds=2, repeats=2, epochs=1, least_steps=1, explain=0, learning_rate=0.005, abandon=False)
     addresses = [parameter.data_ptr() for stage in stages for parameter in stage.module.parameters()]
     assert len(stages) == 5 and len(set(addresses)) == len(addresses)
     assert {stage.optimizer.defaults["lr"] for stage in stages} == {0.005}

@@ -135,7 +135,7 @@ def assert_the_loaded_network_is_the_model(trained, data, tmp_path):
 def test_the_exported_prognosis_network_is_the_model_that_was_scored(paths, tmp_path, prognose):
     root = write_patients(tmp_path / "study", ["yes", "no"] * 6, lambda subject: 0.3 * (subject % 2))
     tables(root)[0].write_text(tables(root)[0].read_text().replace("BX", "other"))
-    trained = prognose(root, paths=paths, folds=2, epochs=1, ensemble_epochs=1, trials_per_subject=2)
+    trained = prognose(root, paths=paths, folds=2, epochs=1, ensemble_epochs=1, trials_per_subject=2, abandon=False)
     if paths == "both":
         stored = torch.load(trained.output_dir / "model.pt")
         stored["state_dict"]["blend.weight"].fill_(0.4)

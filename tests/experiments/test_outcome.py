@@ -175,7 +175,7 @@ def test_trials_get_the_networks_for_any_target(bundle, target, run, tmp_path):
     columns = {"score": np.arange(18) / 4, "kind": np.repeat(list("abc"), 6)}
     extra = {"score": lambda n: pattern(1) * n / 2, "kind": lambda n: 5 * pattern(1 + n // 6)}[target]
     root = write_patients(tmp_path / "study", ["yes"] * 18, extra, **columns)
-    result = run(root, bundle, target=target, folds=3, epochs=2, ensemble_epochs=2, permutations=19)
+    result = run(root, bundle, target=target, folds=3, epochs=2, ensemble_epochs=2, permutations=19, abandon=False)
     assert result.metrics["r" if target == "score" else "accuracy"] > 0.8 and "ensemble" in result.metrics["baselines"]
     peak = pd.read_csv(result.output_dir / "peaks.tsv", sep="\t").iloc[0]
     assert peak.x > 0 and peak.y < 0 and (result.output_dir / "connections.tsv").exists() == (bundle == "outcome")

@@ -59,7 +59,7 @@ def test_inference_leaves_a_folder_of_the_users_called_fits(decoder, blocks, run
     (tmp_path / "fits").mkdir()
     (tmp_path / "fits/beta.nii").write_text("mine")
     run(blocks, config="inference", model_dir=decoder.output_dir, output_dir=tmp_path)
-    assert [name for name in files_in(tmp_path) if "/" in name] == ["fits/beta.nii"]
+    assert [name for name in files_in(tmp_path) if name.startswith("fits/")] == ["fits/beta.nii"]
 
 
 def test_a_users_file_where_one_is_to_be_written_stops_the_job_and_is_kept(clean_study, decode, tmp_path):

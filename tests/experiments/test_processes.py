@@ -1,6 +1,7 @@
 """Real processes on loopback: several ranks, several nodes, and jobs that are killed."""
 
 import json
+import os
 import resource
 import signal
 import socket
@@ -12,7 +13,8 @@ import pytest
 import torch
 
 from monai_fmri import api
-from tests.studies import bundle_command, call, chances, write_study
+from tests.other_spaces import LABELS
+from tests.studies import bundle_command, call, chances, load_image, save_image, write_study
 
 TWO_RANKS = ("-m", "torch.distributed.run", "--nproc_per_node", "2", "--master_addr", "127.0.0.1")
 BRIEF = {"epochs": 1, "explain": 0}
@@ -25,15 +27,23 @@ def free_port():
 
 
 def two_ranks(bundle, configs, **settings):
-    done = call(
-        bundle_command(bundle, f"{configs} multi_gpu_train", *TWO_RANKS, "--master_port", free_port(), **settings)
-    )
+    """As in a batch script that asked for no tasks."""
+    command = bundle_command(bundle, f"{configs} multi_gpu_train", *TWO_RANKS, "--master_port", free_port(), **settings)
+    done = call(command, env={"SLURM_JOB_ID": "7", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"})
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("Report: ") == 1
     return api.Result(settings["output_dir"])
 
 
-def two_nodes(bundle, each=({}, {}), **settings):
+def slurm_task(number, size=2):
+    """The variables that `srun` gives one task on each of `size` nodes."""
+    job = {"JOB_ID": 7, "STEP_ID": 0, "JOB_NODELIST": "localhost", "LOCALID": 0}
+    task = dict.fromkeys(("NTASKS", "STEP_NUM_TASKS", "JOB_NUM_NODES"), size) | {"PROCID": number}
+    return os.environ | {f"SLURM_{name}": str(value) for name, value in (job | task).items()}
+
+
+def two_nodes(bundle, each=({}, {}), by_torchrun=True, **settings):
+    """As under `srun`."""
     launcher = (
         "-m",
         "torch.distributed.run",
@@ -45,11 +55,14 @@ def two_nodes(bundle, each=({}, {}), **settings):
         free_port(),
     )
     commands = [
-        bundle_command(bundle, "train multi_gpu_train", *launcher, "--node_rank", str(node), **settings, **own)
+        bundle_command(
+            bundle, "train multi_gpu_train", *(*launcher, "--node_rank", str(node)) * by_torchrun, **settings, **own
+        )
         for node, own in enumerate(each)
     ]
     agents = [
-        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) for command in commands
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=slurm_task(node))
+        for node, command in enumerate(commands)
     ]
     try:
         return [(agent.communicate(timeout=200)[0], agent.returncode) for agent in agents]
@@ -98,12 +111,25 @@ def test_two_nodes_finish_each_bundle(bundle, request, tmp_path):
         "spread_fits": False,
     }
     if bundle == "axcpt":
-        settings |= {"target": "responder", "folds": 2, "epochs": 1, "ensemble_epochs": 1, "trials_per_subject": 4}
+        settings |= {
+            "target": "responder",
+            "folds": 2,
+            "epochs": 1,
+            "ensemble_epochs": 1,
+            "trials_per_subject": 4,
+            "abandon": False,
+        }
     else:
         settings |= {"epochs": 6, "patience": 1, "least_steps": 1, "explain": 0}
     if bundle == "band_transfer":
         settings |= {"model_dir": request.getfixturevalue("decoder").output_dir, "mode": "frozen"}
-    logs = two_nodes(bundle, output_dir=tmp_path / "out", cache_dir=tmp_path / "cache", **settings)
+    logs = two_nodes(
+        bundle,
+        by_torchrun=bundle != "band_transfer",
+        output_dir=tmp_path / "out",
+        cache_dir=tmp_path / "cache",
+        **settings,
+    )
     assert [code for _, code in logs] == [0, 0], logs
     assert ["Report: " in log for log, _ in logs] == [True, False]
     assert api.Result(tmp_path / "out").metrics["n_test"] == 24
@@ -118,15 +144,25 @@ def test_an_error_on_one_node_ends_both_with_that_error(clean_study, tmp_path):
     assert all(code != 0 and "unmounted: no such folder" in log for log, code in logs), logs
 
 
-def test_whole_fits_spread_over_ranks_or_an_array_give_one_process_result(clean_study, run, tmp_path):
-    settings = {"folds": 2, "least_steps": 2, **BRIEF}
-    expected = chances(run(clean_study, **settings))
+def findings(result):
+    maps = [load_image(path) for path in sorted(result.output_dir.glob("maps/searchlight*"))]
+    tests = result.metrics["permutation_tests"], result.metrics["baselines"]["attention_path"]
+    return [chances(result), *tests, (result.output_dir / "regions.tsv").read_text(), *maps]
+
+
+def test_whole_fits_spread_over_ranks_cores_or_an_array_give_one_process_result(clean_study, run, tmp_path):
+    local = {"regions": save_image(tmp_path / "cubes.nii.gz", LABELS), "searchlight": 4, "permutations": 49}
+    settings = {"folds": 2, "least_steps": 2, "abandon": False, **local, **BRIEF}
+    expected = findings(run(clean_study, **settings))
     spread = two_ranks("band", "train", dataset_dir=clean_study, output_dir=tmp_path / "ranks", **settings)
-    np.testing.assert_array_equal(chances(spread), expected)
+    np.testing.assert_equal(findings(spread), expected)
+    forked = bundle_command("band", "train", dataset_dir=clean_study, output_dir=tmp_path / "jobs", jobs=2, **settings)
+    assert call(forked, env={"OMP_NUM_THREADS": "2"}).returncode == 0
+    np.testing.assert_equal(findings(api.Result(tmp_path / "jobs")), expected)
     for index in (1, 0):
         assert not (tmp_path / "array/metrics.json").exists()
         merged = run(clean_study, output_dir=tmp_path / "array", array_index=index, array_size=2, **settings)
-    np.testing.assert_array_equal(chances(merged), expected)
+    np.testing.assert_equal(findings(merged), expected)
 
 
 def stop_when(command, has_come, how):
@@ -139,7 +175,7 @@ def stop_when(command, has_come, how):
 
 def test_a_job_that_is_killed_again_and_again_ends_as_an_unbroken_one(run, tmp_path):
     study, out, cache = write_study(tmp_path / "study", 12), tmp_path / "out", tmp_path / "cache"
-    settings = {"folds": 2, "epochs": 4, "micro_batch": 8, "explain": 2}
+    settings = {"folds": 2, "epochs": 4, "micro_batch": 8, "explain": 2, "abandon": False}
     command = bundle_command("band", "train", dataset_dir=study, output_dir=out, cache_dir=cache, **settings)
     first, second = (out / "fits" / f"repeat-0_fold-{fold}" for fold in (0, 1))
     checkpoint = second / "scratch/attention_path.pt"

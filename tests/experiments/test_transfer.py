@@ -1,7 +1,6 @@
 import json
 import shutil
 
-import numpy as np
 import pytest
 import torch
 
@@ -10,13 +9,14 @@ from monai_fmri.cohorts.simulation.blocks import simulate_blocks
 from monai_fmri.errors import InputError
 from tests.studies import write_study
 
+DESIGN = {"classes": list("wxyz"), "repetition_time": 1.5, "voxel_size": 10, "orientation": "LAS", "seed": 11}
+
 
 @pytest.fixture(scope="module")
 def small_study(once):
     """Other classes on the source's regions, on another grid and repetition time, with little data."""
-    design = {"classes": list("wxyz"), "repetition_time": 1.5, "voxel_size": 10, "orientation": "LAS", "seed": 11}
     return once(
-        "small_study", lambda folder: simulate_blocks(folder, subjects=6, runs=1, blocks=2, effect=1.5, **design)
+        "small_study", lambda folder: simulate_blocks(folder, subjects=6, runs=1, blocks=2, effect=1.5, **DESIGN)
     )
 
 
@@ -34,18 +34,20 @@ def splits_of(result):
     return json.loads((result.output_dir / "splits.json").read_text())["splits"]
 
 
-def test_fine_tuning_beats_scratch_with_few_subjects(small_study, transfer):
-    scores = {
-        mode: [transfer(small_study, mode=mode, seed=seed, epochs=6).metrics["accuracy"] for seed in range(2)]
-        for mode in ("finetune", "scratch")
-    }
-    assert np.mean(scores["finetune"]) > np.mean(scores["scratch"]) + 0.1
+def test_fine_tuning_beats_scratch_with_few_subjects(small_study, transfer, run, tmp_path):
+    new, scores = simulate_blocks(tmp_path / "new", subjects=12, runs=1, effect=1.5, **DESIGN | {"seed": 12}), {}
+    for mode in ("finetune", "scratch"):
+        model = transfer(small_study, mode=mode, epochs=6).output_dir
+        predictions = run(new, config="inference", model_dir=model).predictions
+        scores[mode] = (predictions.label == predictions.predicted).mean()
+    assert scores["finetune"] > scores["scratch"] + 0.1
 
 
-def test_frozen_weights_and_statistics_are_unchanged(small_study, transfer, decoder):
-    frozen = encoder_of(transfer(small_study, mode="frozen"))
+def test_frozen_weights_and_statistics_are_unchanged(small_study, blocks, run, transfer):
+    source = run(blocks, paths="attention", epochs=1, explain=0, **{"encoder_def::width": 8})
+    frozen = encoder_of(transfer(small_study, mode="frozen", model_dir=source.output_dir))
     assert any("running_mean" in name for name in frozen)
-    torch.testing.assert_close(frozen, encoder_of(decoder), rtol=0, atol=0)
+    torch.testing.assert_close(frozen, encoder_of(source), rtol=0, atol=0)
 
 
 def test_within_one_study_the_sources_split_is_kept(blocks, transfer, decoder):

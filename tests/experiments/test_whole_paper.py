@@ -44,7 +44,9 @@ def test_the_test_regions_and_searchlight_find_the_planted_cubes(space, decode, 
     elif space == "cifti":
         settings |= {"regions": save_dlabel(tmp_path / "cubes.dlabel.nii"), "mesh": save_meshes(tmp_path)}
     elif space == "tsv":
-        settings = {"regions": save_table(tmp_path / "r.tsv", ["parcel", "region"], zip(NAMES, "abcdefgh", strict=True))}
+        settings = {
+            "regions": save_table(tmp_path / "r.tsv", ["parcel", "region"], zip(NAMES, "abcdefgh", strict=True))
+        }
     if root:
         write_study(root, 8)
         root = root if space == "volume" else converted(root, space)
@@ -53,10 +55,14 @@ def test_the_test_regions_and_searchlight_find_the_planted_cubes(space, decode, 
     assert result.metrics["per_class"]["face"]["recall"] > 0.8
 
     regions = table_of(result, "regions.tsv")
-    assert (regions.p_corrected < 0.05).tolist() == [True] * 2 + [False] * 6 and (regions.p <= regions.p_corrected).all()
+    assert (regions.p_corrected < 0.05).tolist() == [True] * 2 + [False] * 6 and (
+        regions.p <= regions.p_corrected
+    ).all()
     assert ((regions.low <= regions.score) & (regions.score <= regions.high)).all()
     if space != "tsv":
-        [scores], [p_values] = (list(result.output_dir.glob(f"maps/searchlight{end}.*")) for end in ("", "_p_corrected"))
+        [scores], [p_values] = (
+            list(result.output_dir.glob(f"maps/searchlight{end}.*")) for end in ("", "_p_corrected")
+        )
         inside = RESPONDING[BRAIN][None] if space == "cifti" else RESPONDING
         assert load_image(scores)[inside].mean() > 0.85 and (load_image(p_values)[inside] < 0.05).mean() > 0.5
     if space == "volume":
@@ -64,7 +70,9 @@ def test_the_test_regions_and_searchlight_find_the_planted_cubes(space, decode, 
 
 
 def test_subjects_decoded_separately_get_a_group_map_and_table(decode, tmp_path):
-    masks = [save_image(tmp_path / f"{name}.nii.gz", pattern(at).astype("u1")) for name, at in (("left", 0), ("none", 4))]
+    masks = [
+        save_image(tmp_path / f"{name}.nii.gz", pattern(at).astype("u1")) for name, at in (("left", 0), ("none", 4))
+    ]
     root = write_study(tmp_path / "study", 7, runs=3)
     result = decode(root, within_subject=True, regions=masks, searchlight=4, permutations=199, save_estimates=True)
     regions = table_of(result, "regions.tsv")
@@ -82,12 +90,16 @@ def test_cross_decoding_trains_on_some_conditions_and_tests_on_others(decode, tm
         turns = np.where(events.groupby("trial_type").cumcount() % 2, "_seen", "_imagined")
         events.assign(trial_type=events.trial_type + turns).to_csv(table, sep="\t", index=False)
     seen = {"face": "face_seen", "house": "house_seen"}
-    result = decode(root, folds=3, conditions=seen, test_conditions={"face": "face_imagined", "house": "house_imagined"})
+    result = decode(
+        root, folds=3, conditions=seen, test_conditions={"face": "face_imagined", "house": "house_imagined"}
+    )
     assert result.metrics["accuracy"] > 0.9 and result.metrics["n_test"] == 24 and result.metrics["p_value"] < 0.01
     first = pd.read_csv(tables(root)[0], sep="\t").query("trial_type.str.endswith('imagined')")
     assert result.predictions.query("subject == '01'").onset.tolist() == first.onset.tolist()
     # Had the test conditions trained too, their swapped classes would cancel the others.
-    swapped = decode(root, folds=3, conditions=seen, test_conditions={"house": "face_imagined", "face": "house_imagined"})
+    swapped = decode(
+        root, folds=3, conditions=seen, test_conditions={"house": "face_imagined", "face": "house_imagined"}
+    )
     np.testing.assert_array_equal(chances(swapped), chances(result))
     with pytest.raises(InputError, match="no event has `trial_type` face_heard.*Check `test_conditions`"):
         decode(root, conditions=seen, test_conditions={"face": "face_heard"})

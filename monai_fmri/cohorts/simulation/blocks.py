@@ -33,8 +33,8 @@ def simulate_blocks(
     """Write `blocks` blocks of each class a run, with a peak response of `effect` percent.
 
     `duration` may differ by class. With `latency`, the region answers for 2 s at that time into the block. With
-    `order_only`, two classes have the same mean response: in the first, both halves of a block show the same one of
-    two regions, and in the second they show different ones.
+    `order_only`, the first two classes have the same mean response: in one, both halves of a block show the same one of
+    two regions, and in the other they show different ones.
     """
     folder, brain = Path(folder), Brain(voxel_size, orientation=orientation)
     regions = REGIONS[first_region : first_region + len(classes)]
@@ -53,8 +53,9 @@ def simulate_blocks(
             active = np.eye(len(classes))
             if order_only:
                 first = subject.random.integers(2, size=len(labels))
+                first, second = np.where(labels < 2, [first, first ^ labels], labels)
                 courses = responses(times, onsets, lengths / 2) @ active[first]
-                courses += responses(times, onsets + lengths / 2, lengths / 2) @ active[first ^ labels]
+                courses += responses(times, onsets + lengths / 2, lengths / 2) @ active[second]
             elif latency is not None:
                 courses = 2.5 * responses(times, onsets + latency, np.full(len(labels), 2.0)) @ active[labels]
             else:
