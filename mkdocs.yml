@@ -12,6 +12,7 @@ plugins:
             heading_level: 3
 nav:
   - index.md
+  - tutorial.md
   - Jobs:
       - data.md
       - spaces.md

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
+from multiprocessing.context import ForkProcess
 from multiprocessing.sharedctypes import Synchronized
 from typing import TypeVar, cast
 
@@ -83,7 +83,7 @@ def in_processes(work: Callable[[int], None], count: int, at_once: int) -> None:
     Threads that wait for each other at every small operation spin on a busy machine, and whole fits need not wait.
     """
     context, threads = multiprocessing.get_context("fork"), max(1, torch.get_num_threads() // at_once)
-    taken, workers, told_to_stop = context.Value("i", 0), dict[Connection, BaseProcess](), False
+    taken, workers, told_to_stop = context.Value("i", 0), dict[Connection, ForkProcess](), False
 
     def pass_on(*_: object) -> None:
         nonlocal told_to_stop
