@@ -94,7 +94,7 @@ def prepare(
         share = lost / (brain & region).sum()
         worst = min(zip(cohort.runs, entries, strict=True), key=lambda pair: pair[1].mask(grid)[brain & region].sum())
         store.notes.append(
-            f"{lost:,} {grid.points if lost > 1 else grid.point} ({share:.0%} of the brain) "
+            f"{lost:,} {grid.points if lost > 1 else grid.point} ({share:.{0 if share >= 0.01 else 2}%} of the brain) "
             f"{'are' if lost > 1 else 'is'} left out for "
             f"everyone, because some runs lack {'them' if lost > 1 else 'it'}; "
             f"{worst[0].name} lacks the most."

@@ -10,17 +10,22 @@ from monai_fmri.targets.results import Confounding, Estimate, Evaluation, Scores
 CONTROLS = ("design", "motion", "coverage")
 
 
+def mean_over_subjects(each: list[Estimate]) -> Estimate:
+    """With the t interval. Subjects who happen to agree cannot make it narrower than their own uncertainty allows."""
+    values, n = np.array([one.value for one in each]), len(each)
+    if n == 1:
+        return each[0]
+    least = np.sqrt(np.mean([(np.ptp(one.bounds) / 2) ** 2 for one in each]) / n)
+    mean, half = float(values.mean()), max(stats.t.ppf(0.975, n - 1) * stats.sem(values), least)
+    return Estimate(mean, [max(0.0, mean - half), min(1.0, mean + half)])
+
+
 def _mean_scores(each: list[Scores]) -> Scores:
-    accuracies = np.array([scores["accuracy"].value for scores in each])
-    mean, n = float(accuracies.mean()), len(each)
-    interval = each[0]["accuracy"].interval
-    if n > 1:
-        # Subjects who happen to agree must not make the interval narrower than their own uncertainty allows.
-        least = np.sqrt(np.mean([(np.ptp(scores["accuracy"].bounds) / 2) ** 2 for scores in each]) / n)
-        half = max(stats.t.ppf(0.975, n - 1) * accuracies.std(ddof=1) / np.sqrt(n), least)
-        interval = [max(0.0, mean - half), min(1.0, mean + half)]
     balanced = float(np.mean([scores["balanced_accuracy"].value for scores in each]))
-    return {"accuracy": Estimate(mean, interval), "balanced_accuracy": Estimate(balanced)}
+    return {
+        "accuracy": mean_over_subjects([scores["accuracy"] for scores in each]),
+        "balanced_accuracy": Estimate(balanced),
+    }
 
 
 def _gain(scores: Scores, evaluation: Evaluation) -> float:

@@ -69,6 +69,7 @@ class Permutations:
         units = (cases.group_of if by_group else np.array(cases.features.subjects))[rows].tolist()
         runs = labels.runs[rows].tolist()
         label_sets[:, rows], method = relabelled_events(cases.y[rows], runs, units, folds[rows], self.count, self.seed)
+        method = method.partition(", which keeps")[0] if labels.samples.cohort.holds_maps else method
         return label_sets, method.format(unit=cases.groups.kind if by_group else "subject")
 
     def decisions(self, outputs: np.ndarray) -> np.ndarray:

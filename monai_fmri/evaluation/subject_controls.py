@@ -38,7 +38,8 @@ class SubjectControls(Controls):
             "motion": np.log(self._motion(runs) + 1e-3),
             "signal_to_noise": np.array([_log_signal_to_noise(store, own) for own in indices]),
             "trial_counts": features.counts.astype(float),
-            "scan_length": features.n_frames.astype(float) * (features.regions is not None),
+            "scan_length": features.n_frames.astype(float)
+            * (features.regions is not None and len(set(features.n_frames)) > 1),
             "coverage": np.array([lacking[own].mean(axis=0) for own in indices]),
         }
         self.values = {

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 from monai_fmri.images.atlases import Atlas
 from monai_fmri.spaces.base import Space
@@ -40,6 +41,11 @@ class BrainMap:
     @property
     def peak(self) -> float:
         return float(np.abs(self.volume).max())
+
+    def height(self, signed: bool) -> np.ndarray:
+        """For finding peaks. Accuracies often tie, and then the point with the higher surroundings wins."""
+        height = (np.abs(self.volume) if signed else self.volume).astype(float) / (self.peak or 1)
+        return height.round(4) + 1e-5 * ndimage.uniform_filter(height, 3)
 
 
 class MapWriter:
@@ -78,7 +84,7 @@ class MapWriter:
         rows, layout, atlas = list[Row](), self.layout, self.atlas
         labels = atlas.on(layout.grid, "`atlas`")[layout.box] if atlas else None
         for brain_map in self.maps:
-            height = np.abs(brain_map.volume) if signed else brain_map.volume
+            height = brain_map.height(signed)
             tops = np.argwhere(layout.local_maxima(height) & (height > 0.5 * max(height.max(), 0)))
             for point in sorted(map(tuple, tops), key=lambda point: -height[point])[:most]:
                 row = {"map": brain_map.kind, "class": brain_map.name, **layout.place_of(point)}

@@ -48,7 +48,8 @@ def map_blocks(
             blocks.append(Text(f"{introduction} {backdrop.legend}{more}"))
             blocks.append([one for brain_map in drawn[:MOST_DRAWN] for one in backdrop.pictures(brain_map, signed)])
     if peaks := [row for row in peaks if row["map"] in introductions]:
-        columns = [column for column in peaks[0] if column != "file"]
+        unsaid = [key for key in ("map", "class") if len({row[key] for row in peaks}) == 1]
+        columns = [column for column in peaks[0] if column not in ("file", *unsaid)]
         rows = [
             [f"{row[key]:.3g}" if key == "value" else "" if row[key] is None else row[key] for key in columns]
             for row in peaks

@@ -53,7 +53,7 @@ def connections_section(
 
 @picture
 def _matrix(figure: Figure, matrix: np.ndarray, names: list[str], caption: str) -> str:
-    figure.set_size_inches(4.6, 3.7)
+    figure.set_size_inches(5.0, 3.7)
     axes, limit = figure.subplots(), np.quantile(np.abs(matrix), 0.995) or np.abs(matrix).max()
     figure.colorbar(axes.imshow(matrix, cmap="RdBu_r", vmin=-limit, vmax=limit, interpolation="none"), shrink=0.8)
     if len(names) <= MOST_NAMED:

@@ -8,6 +8,7 @@ import torch
 from scipy import stats
 
 from monai_fmri.estimators.base import HEADLINE
+from monai_fmri.evaluation.across_subjects import mean_over_subjects
 from monai_fmri.evaluation.corrections import corrected_p, sign_flip_test
 from monai_fmri.evaluation.cross_validation import CrossValidation, Explanations
 from monai_fmri.evaluation.regions import RegionDecoding
@@ -62,14 +63,16 @@ def group_region_results(
     names, found = [name for name in scores[0] if all(name in own for own in scores)], {}
     table = np.array([[own[name] for name in names] for own in scores])
     p_values = sign_flip_test(table - [[chance] for _, _, chance in each], count, seed) if count and names else ()
+    n_tested = [parts[0]["predicted"].shape[1] for _, parts, _ in each]
     for at, name in enumerate(names):
-        mean, half = table[:, at].mean(), stats.t.ppf(0.975, len(table) - 1) * stats.sem(table[:, at])
-        size, score = (
-            round(np.mean([len(one.regions[name]) for one, _, _ in each])),
-            Estimate(mean, [max(mean - half, 0), min(mean + half, 1)]),
-        )
+        size = round(np.mean([len(one.regions[name]) for one, _, _ in each]))
+        score = mean_over_subjects([_as_proportion(value, n) for value, n in zip(table[:, at], n_tested, strict=True)])
         found[name] = RegionResult(name, size, score, *(float(p[at]) for p in p_values))
     return [found.get(name, RegionResult(name, 0)) for name in each[0][0].regions]
+
+
+def _as_proportion(value: float, n: int) -> Estimate:
+    return Estimate(value, list(stats.binomtest(round(value * n), n).proportion_ci(method="wilson")))
 
 
 def regions_method(analysis: RegionDecoding, count: int) -> str:

@@ -74,13 +74,13 @@ def model_name(fits: dict[str, FitResult]) -> str:
 
 
 def distinct_baselines(evaluation: Evaluation) -> dict[str, Scores]:
-    """Less a part of the model that is the whole of it."""
-    parts = [name for name in evaluation.baselines if name in PARTS_OF_THE_MODEL]
-    is_whole = len(parts) == 1 and all(
-        np.isclose(score.value, evaluation.scores.get(name, score).value)
-        for name, score in evaluation.baselines[parts[0]].items()
-    )
-    return {name: scores for name, scores in evaluation.baselines.items() if not (is_whole and name in parts)}
+    """Less any part of the model that scores just as the whole does."""
+
+    def is_whole(scores: Scores) -> bool:
+        return all(np.isclose(score.value, evaluation.scores.get(name, score).value) for name, score in scores.items())
+
+    each = evaluation.baselines.items()
+    return {name: scores for name, scores in each if not (name in PARTS_OF_THE_MODEL and is_whole(scores))}
 
 
 def scores_chart(evaluation: Evaluation, measure: str, caption: str) -> Picture:

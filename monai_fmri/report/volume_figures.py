@@ -87,15 +87,15 @@ def _mask_outline(figure: Figure, backdrop: VolumeBackdrop) -> str:
 def _statistical_map(figure: Figure, backdrop: VolumeBackdrop, brain_map: BrainMap, signed: bool) -> str:
     from nilearn import plotting
 
-    height = np.abs(brain_map.volume) if signed else brain_map.volume
+    height, is_positive = brain_map.height(signed), brain_map.volume.min() >= 0
     view = backdrop.view(np.unravel_index(height.argmax(), height.shape), figure)
     with warnings.catch_warnings(action="ignore"):
         plotting.plot_stat_map(
             backdrop.image(brain_map.volume),
             backdrop.underlay,
             threshold=HIDDEN_BELOW * brain_map.peak,
-            cmap="RdBu_r",
-            symmetric_cbar=True,
+            cmap="YlOrRd" if is_positive else "RdBu_r",
+            symmetric_cbar=not is_positive,
             cbar_tick_format="%.2g",
             resampling_interpolation="nearest",
             dim=0,

@@ -32,6 +32,13 @@ class Parcels(Space):
         middles = ndimage.center_of_mass(atlas.labels > 0, atlas.labels, 1 + np.flatnonzero(self.mask))
         return within(KDTree(affines.apply_affine(atlas.grid.affine, middles)), centres, radius)
 
+    def __str__(self) -> str:
+        return (
+            f"{self.n_voxels:,} of the {self.grid}"
+            if self.grid.atlas
+            else f"{self.n_voxels:,} of {self.grid.size:,} parcels"
+        )
+
     def local_maxima(self, frame: np.ndarray) -> np.ndarray:
         return self.mask
 

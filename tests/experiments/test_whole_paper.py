@@ -77,6 +77,7 @@ def test_subjects_decoded_separately_get_a_group_map_and_table(decode, tmp_path)
     result = decode(root, within_subject=True, regions=masks, searchlight=4, permutations=199, save_estimates=True)
     regions = table_of(result, "regions.tsv")
     assert regions.region.tolist() == ["left", "none"] and (regions.p_corrected < 0.05).tolist() == [True, False]
+    assert regions.p[0] == pytest.approx(2**-7) and regions.low[0] < 0.95
     p_values = load_image(result.output_dir / "maps/searchlight_p_corrected.nii.gz")
     assert (p_values[RESPONDING] < 0.05).all() and np.mean(p_values[~ndimage.binary_dilation(RESPONDING)] < 0.05) < 0.01
     assert len(table_of(result, "estimates.tsv")) == 84 and "The model was a linear discriminant" in page_of(result)
