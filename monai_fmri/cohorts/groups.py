@@ -1,5 +1,6 @@
 """Groups: who must stay on one side of every split."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from copy import copy
 
@@ -9,7 +10,7 @@ from monai_fmri.cohorts.participants import canonical
 from monai_fmri.cohorts.samples import Samples
 from monai_fmri.errors import InputError
 
-MOST_NAMED = 10
+MOST_NAMED, LARGEST_FAMILY = 10, 5
 LOOK_ALIKE = "Some ids look like one person"
 
 
@@ -24,8 +25,8 @@ class Groups:
         several = len(subjects) > 1
         family = cohort.participants.family_column() if several else None
         self.kind = str(group or family or ("subject" if several else "run"))
-        # As against a site, say, whose members are no more alike than others.
-        self.are_people = self.is_default or (family is not None and cohort.participants.find(self.kind) == family)
+        self._is_of_families = self.is_default or (family is not None and cohort.participants.find(self.kind) == family)
+        self._families = cohort.participants.families() if several else {}
         if self.kind == "run" and several:
             raise InputError(
                 "`group` run would put one subject on both sides of a split. Set `within_subject` to decode each "
@@ -38,8 +39,7 @@ class Groups:
             {name: name for name in subjects} if self.kind == "subject" else self._from_column(samples, subjects)
         )
         self.of_run = {index: of_subject[run.subject] for index, run in self.runs.items()}
-        families = cohort.participants.families()
-        parts = {(families[name], of_subject[name]) for name in subjects if name in families}
+        parts = {(self._families[name], of_subject[name]) for name in subjects if name in self._families}
         if len(parts) > len(dict(parts)):
             self.warnings.append(
                 f"`group` {self.kind} parts relatives (`{family}`), which inflates the scores. Leave `group` unset."
@@ -49,7 +49,7 @@ class Groups:
         participants = samples.cohort.participants
         column = participants.column(self.kind)
         missing = [name for name in subjects if column.get(name) is None]
-        if missing and not self.are_people:
+        if missing and not self._is_of_families:
             raise InputError(
                 f"{participants.source}: no `{self.kind}` for {', '.join(missing[:MOST_NAMED])}. Every "
                 "subject needs a group."
@@ -87,6 +87,14 @@ class Groups:
 
     def of(self, runs: Iterable[int]) -> np.ndarray:
         return np.array([self.of_run[run] for run in runs])
+
+    def units_of(self, runs: Iterable[int]) -> list[str]:
+        """What a permutation moves whole: the groups, unless they are as large as sites, and else families or
+        subjects."""
+        sizes = list(Counter(self.of_subject.values()).values())
+        if self._is_of_families or np.median(sizes) <= LARGEST_FAMILY:
+            return self.of(runs).tolist()
+        return [self._families.get(name := self.runs[run].subject, f"sub-{name}") for run in runs]
 
     def holding(self, runs: Collection[int]) -> set[str]:
         return {name for index, name in self.of_run.items() if index in runs}

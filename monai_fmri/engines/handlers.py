@@ -60,7 +60,7 @@ class KeepBest:
 
 
 class Abandon:
-    """Ends training once `is_promising` has not held of the validation outputs for `steps` steps.
+    """Ends training after `steps` steps if `is_promising` has not held of any epoch's validation outputs.
 
     Attach it after `KeepBest`, whose `history` it marks. Without `is_promising` it does nothing.
     """
@@ -74,9 +74,8 @@ class Abandon:
 
     def _judge(self, trainer: Trainer, is_promising: Callable[[torch.Tensor], bool]) -> None:
         trainer.history[-1]["promising"] = float(is_promising(self.validator.outputs))
-        since = trainer.state.epoch - max((row["epoch"] for row in trainer.history if row.get("promising")), default=0)
         has_ended = trainer.should_terminate or trainer.state.epoch == trainer.state.max_epochs
-        if since * trainer.sampler.steps_per_epoch >= self.steps and not has_ended:
+        if trainer.step >= self.steps and not has_ended and not any(row["promising"] for row in trainer.history):
             trainer.history[-1]["abandoned"] = 1.0
             trainer.terminate()
 

@@ -29,7 +29,8 @@ def _mean_scores(each: list[Scores]) -> Scores:
 
 
 def _gain(scores: Scores, evaluation: Evaluation) -> float:
-    return scores["balanced_accuracy"].value - evaluation.guessing["balanced_accuracy"]
+    """Rounded, or subjects who are all exactly at chance could all be above it by their last bit."""
+    return round(scores["balanced_accuracy"].value - evaluation.guessing["balanced_accuracy"], 6)
 
 
 def _confounders(each: list[Evaluation]) -> list[str]:

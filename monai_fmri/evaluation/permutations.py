@@ -49,7 +49,7 @@ class Permutations:
     def _of_subjects(self, folds: np.ndarray) -> tuple[np.ndarray, str]:
         cases, sites = self.cases, self.cases.target.labels.sites
         strata = list(zip(folds, sites, strict=True))
-        units = cases.group_of.tolist() if cases.groups.are_people else cases.features.subjects
+        units = cases.groups.units_of(cases.target.labels.runs)
         orders = permuted_labels(np.arange(len(folds)), strata, units, self.count, self.seed)
         within = " and ".join(name for name, own in (("site", sites), ("fold", folds)) if len(set(own)) > 1)
         among = f"shuffled among subjects of the same {within}" if within else "shuffled among subjects"
@@ -65,12 +65,21 @@ class Permutations:
         """In cross-decoding, what the model learns may be real, so only the test side is relabelled."""
         cases, labels = self.cases, self.cases.target.labels
         rows, label_sets = np.flatnonzero(labels.rows_on("test")), np.tile(cases.y, (1 + self.count, 1))
-        by_group = cases.groups.are_people or cases.groups.kind == "run"
-        units = (cases.group_of if by_group else np.array(cases.features.subjects))[rows].tolist()
         runs = labels.runs[rows].tolist()
+        units = cases.groups.units_of(runs)
         label_sets[:, rows], method = relabelled_events(cases.y[rows], runs, units, folds[rows], self.count, self.seed)
         method = method.partition(", which keeps")[0] if labels.samples.cohort.holds_maps else method
-        return label_sets, method.format(unit=cases.groups.kind if by_group else "subject")
+        return label_sets, method.format(
+            unit=cases.groups.kind if units == cases.group_of[rows].tolist() else "subject or family"
+        )
+
+    @cached_property
+    def least_p(self) -> float:
+        """The share of label sets that part the cases just as the true one does, which no score can beat."""
+        if not self.cases.classes:
+            return 0.0
+        _, firsts, classes = np.unique(self.label_sets[0], return_index=True, return_inverse=True)
+        return float(np.mean([np.array_equal(own[firsts][classes], own) for own in self.label_sets]))
 
     def decisions(self, outputs: np.ndarray) -> np.ndarray:
         """What `test` needs of predictions, `(..., cases, outputs)`."""
@@ -92,7 +101,8 @@ class Permutations:
         label_sets, target = self.label_sets[:, self.tested], self.cases.target
         decisions = np.broadcast_to(np.concatenate(list(by_split), axis=1), label_sets.shape)
         if self.basis is None:
-            return PermutationTest(model, target.tested_measure, target.statistic(label_sets, decisions), self.method)
+            scores = target.statistic(label_sets, decisions)
+            return PermutationTest(model, target.tested_measure, scores, self.method, self.least_p)
         scores = partial_correlations(label_sets, decisions, self.basis[self.tested])
         return PermutationTest(model, "partial_r", scores, self.method)
 

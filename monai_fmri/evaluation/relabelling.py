@@ -48,7 +48,7 @@ def relabelled_events(
     """
     random, each_run = np.random.default_rng([seed, 3]), [np.array(rows) for rows in positions_by(runs).values()]
     are_mixed = 2 * sum(len(rows) for rows in each_run if np.ptp(labels[rows])) > len(labels)
-    if are_mixed and _looks_shuffled(labels, each_run):
+    if are_mixed and _looks_shuffled(labels, each_run, units):
         return np.vstack([labels, _shuffled(labels, each_run, count, random)]), SHUFFLED
 
     # A rare class's score varies more, so giving its name to a frequent one would narrow the null.
@@ -79,12 +79,13 @@ def _shuffled(labels: np.ndarray, runs: list[np.ndarray], count: int, random: np
     return label_sets
 
 
-def _looks_shuffled(labels: np.ndarray, runs: list[np.ndarray]) -> bool:
-    """Whether runs differ in their order, and neighbours in their class, as much as in any of 99 shuffles."""
+def _looks_shuffled(labels: np.ndarray, runs: list[np.ndarray], units: Sequence[str]) -> bool:
+    """Whether runs differ in order, also within units, and neighbours in class, as much as in any of 99 shuffles."""
     label_sets = np.vstack([labels, _shuffled(labels, runs, 99, np.random.default_rng(0))])
     changes = np.sum([np.count_nonzero(np.diff(label_sets[:, rows]), axis=1) for rows in runs], axis=0)
-    orders = [len({one[rows].tobytes() for rows in runs}) for one in label_sets]
-    return bool(changes[1:].min() <= changes[0] <= changes[1:].max() and orders[0] >= min(orders[1:]))
+    each = [{(units[rows[0]], one[rows].tobytes()) for rows in runs} for one in label_sets]
+    orders = np.array([(len(pairs), len({order for _, order in pairs})) for pairs in each])
+    return bool(changes[1:].min() <= changes[0] <= changes[1:].max() and (orders[0] >= orders[1:].min(axis=0)).all())
 
 
 def _of_similar_counts(labels: np.ndarray) -> list[np.ndarray]:

@@ -1,10 +1,12 @@
 """A searchlight: the fixed discriminant in a sphere round every point, in batches of spheres."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from monai_fmri.cores import side_by_side
 from monai_fmri.engines.hardware import Hardware
 from monai_fmri.errors import InputError
 from monai_fmri.estimators.fixed_discriminant import Contrasts
@@ -14,7 +16,7 @@ from monai_fmri.targets.classes import case_weights
 
 MOST_POINTS = 2000
 MOST_PARTS = 8
-CENTRES_AT_ONCE = 1024
+CENTRES_AT_ONCE, PRODUCTS_AT_ONCE = 1024, 2**24
 # In one batch's largest array: what a processor's cache holds, or enough to fill a GPU.
 VALUES_AT_ONCE = {"cpu": 2**20, "cuda": 2**27}
 
@@ -82,7 +84,8 @@ def _score(
 ) -> torch.Tensor:
     contrasts = fold.contrasts
     if means.shape[2] < means.shape[1] and contrasts.are_balanced:  # Then `df` moves all classes alike.
-        weights, df = torch.cholesky_solve(means, factor), torch.zeros(())
+        halfway = torch.linalg.solve_triangular(factor, means, upper=False)  # Quicker than `cholesky_solve`.
+        weights, df = torch.linalg.solve_triangular(factor.mT, halfway, upper=True), torch.zeros(())
     else:
         inverse = torch.cholesky_inverse(factor)
         weights, df = inverse @ means, (1 - penalty * inverse.diagonal(dim1=1, dim2=2)).sum(dim=1)[:, None, None]
@@ -123,13 +126,20 @@ class Searchlight:
         cases, space, summaries = permutations.cases, self.features.space, self.features.summaries()
         splits = [(cases.training_rows(split), cases.test_rows(split)) for split in permutations.splits]
         folds = sphere_folds(splits, permutations.label_sets, len(cases.classes), self.device)
-        centres, scores, maxima = np.array_split(np.arange(space.n_voxels), self.n_parts)[number], [], []
-        for own in np.array_split(
-            centres, -(-len(centres) * self.size**2 // 2**24) + len(centres) // CENTRES_AT_ONCE // 2
-        ):
-            points, spheres = np.unique(space.neighbourhoods(own, self.radius), return_inverse=True)
+        centres, is_cpu = np.array_split(np.arange(space.n_voxels), self.n_parts)[number], self.device.type == "cpu"
+        at_once = min(CENTRES_AT_ONCE * (1 if is_cpu else 16), 1 + PRODUCTS_AT_ONCE // self.size**2)
+        batches = np.array_split(centres, -(-len(centres) // at_once))
+
+        def of_batch(at: int) -> tuple[torch.Tensor, torch.Tensor]:
+            points, spheres = np.unique(space.neighbourhoods(batches[at], self.radius), return_inverse=True)
             values = torch.from_numpy(summaries[:, points[points < space.n_voxels]].T.copy()).to(self.device)
             found = sphere_scores(values, torch.from_numpy(spheres).to(self.device), folds).cpu()
-            scores.append(found[:, 0].clone())
-            maxima.append(found.amax(dim=0))
+            return found[:, 0].clone(), found.amax(dim=0)
+
+        with (
+            side_by_side(of_batch, range(len(batches)))
+            if is_cpu
+            else nullcontext(map(of_batch, range(len(batches)))) as each
+        ):
+            scores, maxima = zip(*each, strict=True)
         return {"scores": torch.cat(scores), "maxima": torch.stack(maxima).amax(dim=0)}

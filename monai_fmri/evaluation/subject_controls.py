@@ -73,7 +73,7 @@ class SubjectControls(Controls):
 
     def confounding(self, evaluation: Evaluation, groups: Groups) -> Confounding:
         # Relatives share motion and outcomes alike, so they trade outcomes whole; sites and the like are too large.
-        labels, units = self.labels.y, groups.of(self.labels.runs).tolist() if groups.are_people else self.subjects
+        labels, units = self.labels.y, groups.units_of(self.labels.runs)
         tests = [(np.arange(len(labels)), units)]
         # Only families of one size trade, which hides whatever goes with size. So one member of each is tested too.
         if len(set(Counter(units).values())) > 1:

@@ -21,6 +21,7 @@ from monai_fmri.report.page import Section
 from monai_fmri.spaces.base import Space
 
 LEAST_OVERLAP = 0.5
+ONE_SUBJECT = "Only one subject was decoded, so any regions and searchlight are in that subject's folder in subjects/."
 NO_GROUP_MAP = (
     "The subjects are not in a common space, so the searchlight has a map for each of them but none for the group."
 )
@@ -61,14 +62,16 @@ def group_findings(subjects: list[tuple[Study, Path, float]], cohort: Cohort, fo
     """From each subject's study, the folder of its results, and its level of chance."""
     found, (first, _, _), chance = Findings(), subjects[0], float(np.mean([own for _, _, own in subjects]))
     count, seed = first.linear_permutations, first.splitter.seed
-    for at, analysis in enumerate(first.analyses if len(subjects) > 1 else []):
+    if first.analyses and len(subjects) == 1:
+        return Findings(warnings=[ONE_SUBJECT])
+    for at, analysis in enumerate(first.analyses):
         each = [(study.analyses[at], _parts(study.analyses[at], home), own) for study, home, own in subjects]
         tested = f" {local_decoding.OVER_SUBJECTS}." if count else ""
         if isinstance(analysis, RegionDecoding):
             results = local_decoding.group_region_results(each, count, seed)  # type: ignore[arg-type]
             method = local_decoding.regions_method(analysis, count) + tested
             found.sections.append(local_decoding.regions_section(folder, results, chance, method, cohort.simulated))
-            found.warnings += local_decoding.empty_regions(results)
+            found.warnings += local_decoding.empty_regions(results, " of some subjects (see subjects/)")
         elif (space := _common_space([one.features.space for one, _, _ in each], cohort)) is None:
             found.warnings.append(NO_GROUP_MAP)
         else:

@@ -24,8 +24,8 @@ def save_estimates(folder: Path, cases: Cases) -> str:
         )
         facts = {"subject": run.subject, "session": run.entry.session, "run": number, "image": names[0]}
         facts["space"] = run.entry.space or ("MNI" if is_mni(cohort) else None)
-        if cases.groups.kind != "run" and cases.groups.are_people:  # So that relatives stay together there too.
-            facts["family_id"] = cases.groups.of_run[own[0].run]
+        if cases.groups.kind != "run":  # So that relatives stay together there too.
+            [facts["family_id"]] = cases.groups.units_of([own[0].run])
         rows += [
             facts | {"frame": frame, "trial_type": one.event.label, "onset": one.event.onset}
             for frame, one in enumerate(own)

@@ -7,6 +7,7 @@ from pathlib import Path
 from monai_fmri import process_group
 from monai_fmri.cohorts.ledger import Ledger
 from monai_fmri.cohorts.samples import Samples, by_run, by_subject
+from monai_fmri.cohorts.spaces import check_common_space
 from monai_fmri.errors import InputError
 from monai_fmri.evaluation.across_subjects import across_subjects
 from monai_fmri.experiments import outputs
@@ -29,6 +30,12 @@ FEWEST_RUNS = 3
 def train(wiring: Wiring, run_study: Callable[[Wiring], Path]) -> Path:
     if wiring["group"] not in (None, "run"):
         raise InputError("`within_subject` splits by run, so `group` does not apply. Remove it.")
+    try:
+        check_common_space(wiring["cohort"].runs if wiring["regions"] else [])
+    except InputError as error:
+        raise InputError(
+            "one set of `regions` serves all subjects, so they must share a template. Set `space`."
+        ) from error
     samples, reasons, children = wiring["samples"], {}, {}
     for subject, items in by_subject(samples.items).items():
         runs = sorted(by_run(items))
@@ -37,6 +44,8 @@ def train(wiring: Wiring, run_study: Callable[[Wiring], Path]) -> Path:
             reasons[subject] = "too few runs to split"
         elif len({sample.label for sample in items}) < 2:
             reasons[subject] = "the subject has only one class"
+        elif {sample.event.side for sample in items} in ({"train"}, {"test"}):
+            reasons[subject] = "the subject lacks the training or the test conditions"
         else:
             part = samples.of_runs(runs)
             children[subject] = wiring.scope({"folds": folds, "overwrite": False}, cohort=part.cohort, samples=part)

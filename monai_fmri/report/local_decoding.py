@@ -84,13 +84,14 @@ def regions_method(analysis: RegionDecoding, count: int) -> str:
     return f"Each of {counted(len(analysis.decoded), 'region')} was decoded on the same folds by {MODEL}{corrected}."
 
 
-def empty_regions(results: list[RegionResult]) -> list[str]:
+def empty_regions(results: list[RegionResult], where: str = "") -> list[str]:
     """As a warning."""
     if not (names := [one.name for one in results if one.score is None]):
         return []
     more = f" and {len(names) - 10} more" if len(names) > 10 else ""
     return [
-        f"No analysed point lies in the region {listed(names[:10])}{more}, so it was not decoded. Check its space "
+        f"No analysed point lies in the region {listed(names[:10])}{more}{where}, so it was not decoded. Check its "
+        f"space "
         f"and `mask`."
     ]
 

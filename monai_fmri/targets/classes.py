@@ -90,7 +90,14 @@ class Classes(Target):
         return f"Accuracy {beside_guessing(evaluation, tested)}{''.join(tests)}"
 
     def warnings(self, evaluation: Evaluation) -> list[str]:
-        return accuracy_warnings(evaluation)
+        floors = [
+            f"The permutation tests cannot give a p below about {test.least_p:.2f} here, whatever the effect: there "
+            f"are too "
+            "few subjects or runs, or `permutations`, for the classes to be relabelled in more ways."
+            for test in evaluation.tests[:1]
+            if min(test.least_p, test.p_value) > 0.05
+        ]
+        return [*accuracy_warnings(evaluation), *floors]
 
     def describe(self, evaluation: Evaluation) -> str:
         is_across = not self.labels.rows_on("test").all()

@@ -52,6 +52,7 @@ class PermutationTest:
     measure: str
     scores: np.ndarray
     method: str = ""
+    least_p: float = 0.0
 
     @property
     def p_value(self) -> float:

@@ -6,10 +6,12 @@ import torch
 from scipy import signal
 
 from monai_fmri.estimators.fixed_discriminant import class_scores
+from monai_fmri.evaluation.across_subjects import across_subjects
 from monai_fmri.evaluation.corrections import corrected_p, sign_flip_test
 from monai_fmri.evaluation.relabelling import relabelled_events
 from monai_fmri.evaluation.searchlight import sphere_folds, sphere_scores
 from monai_fmri.targets.classes import Classes
+from tests.studies import evaluation_of
 
 SUBJECTS, EVENTS = 10, 24
 ORDERS = {
@@ -70,3 +72,15 @@ def test_corrected_p_values_hold_their_level_over_many_places():
     np.testing.assert_allclose(corrected_p(np.array([0.5, 0.7, 0.9]), np.array([0.9, 0.7, 0.6, 0.6])), [1, 0.5, 0.25])
     rejected = [sign_flip_test(random.normal(size=(10, 30)), 59, seed)[1].min() <= 0.05 for seed in range(300)]
     assert np.mean(rejected) <= 0.08
+
+
+def test_an_order_drawn_once_for_each_subject_is_permuted_so():
+    subjects, runs = np.repeat(np.arange(12), 8), np.repeat(np.arange(48), 2)
+    labels = (np.arange(96) + subjects) % 2
+    label_sets, _ = relabelled_events(labels, runs.tolist(), subjects.tolist(), subjects % 2, 50, 0)
+    by_run = label_sets.reshape(51, 12, 4, 2)
+    assert (by_run == by_run[:, :, :1]).all() and len(np.unique(label_sets, axis=0)) > 40
+
+
+def test_subjects_at_chance_but_for_rounding_are_no_finding():
+    assert across_subjects({str(n): evaluation_of(0.5 + 1e-16) for n in range(12)}).facts["p_value"] == 1

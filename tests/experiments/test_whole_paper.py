@@ -11,6 +11,9 @@ from scipy import ndimage
 
 from monai_fmri import api
 from monai_fmri.cohorts import design
+from monai_fmri.cohorts.groups import Groups
+from monai_fmri.cohorts.load import load_cohort
+from monai_fmri.cohorts.windows import cut_windows
 from monai_fmri.errors import InputError
 from tests.other_spaces import LABELS, NAMES, converted, save_dlabel, save_meshes, write_maps
 from tests.studies import (
@@ -161,3 +164,23 @@ def test_one_image_is_predicted_from_a_file_or_from_memory(study, decode, tmp_pa
     events = pd.read_csv(tables(study)[0], sep="\t")
     np.testing.assert_allclose(predict(in_memory, events=events, confounds=confounds), expected, atol=1e-5)
     assert len(predict(in_memory, confounds=confounds)) == 40
+
+
+def test_a_test_that_cannot_reach_significance_says_so(decode, tmp_path):
+    metrics = decode(None, data_list=write_maps(tmp_path, subjects=4), folds=4).metrics
+    assert metrics["p_value"] == pytest.approx(1 / 8, abs=0.04)
+    assert any("cannot give a p below about 0.1" in warning for warning in metrics["warnings"])
+
+
+@pytest.mark.parametrize(("group", "columns"), [("twins", {}), ("site", {"family_id": np.arange(24) // 2})])
+def test_relatives_are_permuted_together_whatever_the_group(group, columns, tmp_path):
+    listed = write_maps(tmp_path, subjects=24, twins=np.arange(24) // 2, site=np.arange(24) // 8, **columns)
+    units = Groups(cut_windows(load_cohort(data_list=listed)), group).units_of(range(24))
+    assert units[::2] == units[1::2] and len(set(units)) == 12
+
+
+def test_one_image_of_regions_is_refused_for_subjects_in_their_own_spaces(decode, tmp_path):
+    for image in images(write_study(tmp_path / "study", 2, runs=3)):
+        image.rename(str(image).replace("_bold", "_space-T1w_bold"))
+    with pytest.raises(InputError, match="must share a template"):
+        decode(tmp_path / "study", within_subject=True, regions=save_image(tmp_path / "cubes.nii.gz", LABELS))
