@@ -107,7 +107,7 @@ def histogram(
 ) -> str:
     figure.set_figheight(2.6)
     axes = figure.subplots()
-    axes.hist(values, bins=20, color=GREY)
+    axes.hist(np.round(np.asarray(values, float), 9), bins=20, color=GREY)  # A range of one last bit has no 20 bins.
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     if mark is not None:
         axes.axvline(mark, color=BLUE, linewidth=2)

@@ -10,6 +10,7 @@ import pytest
 
 from monai_fmri import api
 from monai_fmri.cli import main
+from monai_fmri.report import charts
 from tests.studies import call, write_study
 
 NAMES = ["1", "01", "NA", "None", "$x^$", "<b>", "顔", "%x", "a#b", "@y", "=1+1"]
@@ -58,3 +59,7 @@ def test_in_a_browser_nothing_overflows_and_every_picture_loads(name, width, req
     done = call(["chromium", *flags, f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "frame.html").as_uri()])
     measured = json.loads(re.search(r"<body>(\{.*\})", done.stdout)[1])
     assert measured["excess"] == 0 and measured["broken"] == 0 and measured["n"] > 8
+
+
+def test_scores_that_differ_only_by_rounding_can_be_drawn():
+    assert b"<svg" in charts.histogram([0.5, 0.5 + 1e-16], "Score", "Permutations", "A constant prediction.", 0.5).svg
