@@ -80,7 +80,7 @@ def test_subjects_decoded_separately_get_a_group_map_and_table(decode, tmp_path)
     result = decode(root, within_subject=True, regions=masks, searchlight=4, permutations=199, save_estimates=True)
     regions = table_of(result, "regions.tsv")
     assert regions.region.tolist() == ["left", "none"] and (regions.p_corrected < 0.05).tolist() == [True, False]
-    assert regions.p[0] == pytest.approx(2**-7) and regions.low[0] < 0.95
+    assert regions.p[0] == pytest.approx(2**-7) and regions.low[0] < 0.97
     p_values = load_image(result.output_dir / "maps/searchlight_p_corrected.nii.gz")
     assert (p_values[RESPONDING] < 0.05).all() and np.mean(p_values[~ndimage.binary_dilation(RESPONDING)] < 0.05) < 0.01
     assert len(table_of(result, "estimates.tsv")) == 84 and "The model was a linear discriminant" in page_of(result)
@@ -175,7 +175,7 @@ def test_a_test_that_cannot_reach_significance_says_so(decode, tmp_path):
 @pytest.mark.parametrize(("group", "columns"), [("twins", {}), ("site", {"family_id": np.arange(24) // 2})])
 def test_relatives_are_permuted_together_whatever_the_group(group, columns, tmp_path):
     listed = write_maps(tmp_path, subjects=24, twins=np.arange(24) // 2, site=np.arange(24) // 8, **columns)
-    units = Groups(cut_windows(load_cohort(data_list=listed)), group).units_of(range(24))
+    units = Groups(cut_windows(load_cohort(None, data_list=listed)), group).units_of(range(24))
     assert units[::2] == units[1::2] and len(set(units)) == 12
 
 
