@@ -35,6 +35,11 @@ class Permutations:
         """`(1 + count, cases)`, the true ones first. With a nuisance, residuals `(1 + count, cases, columns)`."""
         return self._drawn[0]
 
+    @cached_property
+    def rows(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each split's training and test rows."""
+        return [(self.cases.training_rows(split), self.cases.test_rows(split)) for split in self.splits]
+
     @property
     def method(self) -> str:
         return self._drawn[1]

@@ -97,11 +97,11 @@ class RegionDecoding:
 
     def part(self, number: int, permutations: Permutations) -> dict[str, torch.Tensor]:
         cases, label_sets, scores, predicted = permutations.cases, permutations.label_sets, [], []
-        folds = [(cases.training_rows(split), cases.test_rows(split)) for split in permutations.splits]
         for at in np.array_split(np.arange(len(self.decoded)), self.n_parts)[number]:
             blocks = [block_of(self.features, self.regions[self.decoded[at]])]
             each = (
-                class_scores(blocks, train, test, label_sets[:, train], len(cases.classes)) for train, test in folds
+                class_scores(blocks, train, test, label_sets[:, train], len(cases.classes))
+                for train, test in permutations.rows
             )
             decisions = [permutations.decisions(outputs) for outputs in each]
             scores.append(permutations.test(self.name, decisions).scores)

@@ -124,8 +124,7 @@ class Searchlight:
 
     def part(self, number: int, permutations: Permutations) -> dict[str, torch.Tensor]:
         cases, space, summaries = permutations.cases, self.features.space, self.features.summaries()
-        splits = [(cases.training_rows(split), cases.test_rows(split)) for split in permutations.splits]
-        folds = sphere_folds(splits, permutations.label_sets, len(cases.classes), self.device)
+        folds = sphere_folds(permutations.rows, permutations.label_sets, len(cases.classes), self.device)
         centres, is_cpu = np.array_split(np.arange(space.n_voxels), self.n_parts)[number], self.device.type == "cpu"
         at_once = min(CENTRES_AT_ONCE * (1 if is_cpu else 16), 1 + PRODUCTS_AT_ONCE // self.size**2)
         batches = np.array_split(centres, -(-len(centres) // at_once))

@@ -16,6 +16,7 @@ def save_estimates(folder: Path, cases: Cases) -> str:
     """Returns a sentence for the methods."""
     samples, store, space = cases.features.samples, cases.features.store, cases.features.space
     is_shrunk, cohort, rows = needs_shrinking(samples, store), samples.cohort, list[Row]()
+    unit_of = dict(zip(cases.groups.runs, cases.groups.units_of(cases.groups.runs), strict=True))
     for number, (own, estimates) in enumerate(glm_estimates(samples, store, is_shrunk), 1):
         run = samples.run_of(own[0])
         names = [f"estimates/{number}_{as_file_name(run.name)}{ending}" for ending in space.endings]
@@ -25,7 +26,7 @@ def save_estimates(folder: Path, cases: Cases) -> str:
         facts = {"subject": run.subject, "session": run.entry.session, "run": number, "image": names[0]}
         facts["space"] = run.entry.space or ("MNI" if is_mni(cohort) else None)
         if cases.groups.kind != "run":  # So that relatives stay together there too.
-            [facts["family_id"]] = cases.groups.units_of([own[0].run])
+            facts["family_id"] = unit_of[own[0].run]
         rows += [
             facts | {"frame": frame, "trial_type": one.event.label, "onset": one.event.onset}
             for frame, one in enumerate(own)

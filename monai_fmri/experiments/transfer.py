@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from torch import nn
@@ -45,11 +46,9 @@ class Source:
 
     @property
     def warnings(self) -> list[str]:
-        fits = [self.model.path, *filter(None, map(self._fit_file, self.provenance.splits if self.provenance else []))]
-        is_abandoned = self.mode != "scratch" and any(
-            load_model(one if one != self.model.path else self.model.source, trust=self.model.trust).spec.is_abandoned
-            for one in fits
-        )
+        files = {self._fit_file(split) for split in self.provenance.splits} if self.provenance else set()
+        others = (load_model(path, trust=self.model.trust) for path in files - {None, self.model.path})
+        is_abandoned = self.mode != "scratch" and any(one.spec.is_abandoned for one in chain([self.model], others))
         return [*([] if self._is_checked else [UNCHECKED]), *([ABANDONED] if is_abandoned else [])]
 
     @property
