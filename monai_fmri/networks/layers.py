@@ -36,6 +36,22 @@ class GaussianNoise(nn.Module):
         return torch.add(values, torch.randn_like(values), alpha=self.deviation) if self.training else values
 
 
+class Dropout(nn.Dropout):
+    """On a CPU, PyTorch's takes longer to draw its numbers than a small Transformer takes for its products."""
+
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        if torch.jit.is_scripting() or not (self.training and values.is_cpu and 0 < self.p < 1):
+            return functional.dropout(values, self.p, self.training)
+        return values * self._mask(values)
+
+    @torch.jit.unused
+    def _mask(self, values: torch.Tensor) -> torch.Tensor:
+        """One 64-bit number makes four of 16 bits."""
+        drawn = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+        is_kept = drawn[: values.numel()].float().ge_(2**16 * (self.p - 0.5))
+        return is_kept.mul_(1 / (1 - self.p)).view(values.shape)
+
+
 class SlowLinear(nn.Linear):
     """A linear map scaled down by its width, because Adam moves every weight at one pace however many there are."""
 
