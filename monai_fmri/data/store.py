@@ -66,6 +66,7 @@ class Store:
     # Pairs of subjects who have the same scan.
     copies: list[tuple[str, str]] = field(default_factory=list)
     _columns: dict[int, Columns] = field(default_factory=dict, repr=False)
+    _held: dict[int, np.ndarray] = field(default_factory=dict, repr=False)
 
     @property
     def n_voxels(self) -> int:
@@ -124,7 +125,7 @@ class Store:
 
     def project(self, run: int, weights: torch.Tensor) -> torch.Tensor:
         """`series(run) @ weights.T`, by moving the few weights to the stored voxels instead of the reverse."""
-        columns, stored = self.columns(run), torch.from_numpy(self.runs[run].series())
+        columns, stored = self.columns(run), torch.from_numpy(self._stored(run))
         moved = weights if columns.gain is None else weights * columns.gain
         if not columns.is_whole:
             sources = np.full(stored.shape[1], self.layout.n_voxels)
@@ -136,7 +137,7 @@ class Store:
 
     def weighted_sums(self, run: int, weights: torch.Tensor) -> torch.Tensor:
         """`weights`, `(rows, frames)`, times the run's departures from its mean; zero for a voxel that it lacks."""
-        columns, stored = self.columns(run), torch.from_numpy(self.runs[run].series())
+        columns, stored = self.columns(run), torch.from_numpy(self._stored(run))
         sums, single = torch.zeros(len(weights), stored.shape[1]), empty(FRAMES_AT_ONCE, stored.shape[1])
         for own, block in zip(weights.split(FRAMES_AT_ONCE, dim=1), stored.split(FRAMES_AT_ONCE), strict=True):
             sums.addmm_(own, single[: len(block)].copy_(block))
@@ -144,8 +145,17 @@ class Store:
         packed[:, columns.present] = sums.numpy()[:, columns.kept]
         return torch.from_numpy(packed) if columns.gain is None else torch.from_numpy(packed) * columns.gain
 
-    def _standardized(self, run: int, frames: np.ndarray, columns: Columns) -> torch.Tensor:
+    def _stored(self, run: int) -> np.ndarray:
+        """A small cohort is held in memory, because opening a file takes longer than reading a window of it."""
+        if run in self._held:
+            return self._held[run]
         stored = self.runs[run].series()
+        if stored.size <= UNCOPIED_VALUES and stored.nbytes * len(self.runs) <= REMEMBERED_BYTES:
+            self._held[run] = stored.copy()
+        return stored
+
+    def _standardized(self, run: int, frames: np.ndarray, columns: Columns) -> torch.Tensor:
+        stored = self._stored(run)
         if columns.is_whole:
             # A large stretch is worth keeping its file open for. The mapping is private, so writes do not reach it.
             is_stretch = len(frames) * stored.shape[1] > UNCOPIED_VALUES and (np.diff(frames) == 1).all()

@@ -58,6 +58,13 @@ class Hardware:
             network(inputs[:1])
         return self if min(margins, default=LEAST_MARGIN) >= LEAST_MARGIN else replace(self, bfloat16=False)
 
+    def seed(self, number: int) -> None:
+        """`torch.manual_seed` records the call stack for each kind of device that is absent, at a millisecond a
+        call."""
+        torch.default_generator.manual_seed(number)
+        if self.is_gpu:
+            torch.cuda.manual_seed(number)
+
     def autocast(self) -> AbstractContextManager:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
 

@@ -95,7 +95,7 @@ class Trainer(SupervisedTrainer):
     def _iteration(self, engine: SupervisedTrainer, batchdata: Batch) -> Batch:
         inputs, targets = self.prepare_batch(batchdata, self.state.device, self.non_blocking)
         self.tuned = self.tuned or self.hardware.suited_to(self.module, inputs)
-        torch.manual_seed(hash((self.sampler.seed, self.state.iteration, process_group.rank())) % 2**63)
+        self.hardware.seed(hash((self.sampler.seed, self.state.iteration, process_group.rank())) % 2**63)
         self.network.train()
         with self.parallel.no_sync() if self.parallel and not self.has_stepped else nullcontext():
             with self.tuned.autocast():

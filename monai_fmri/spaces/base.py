@@ -19,6 +19,7 @@ from monai_fmri.images.stored_arrays import as_text
 from monai_fmri.tables import Row
 
 CONVERTED_AT_ONCE = 2**20
+FEW_POINTS = 4096
 # Millimetres, full width at half maximum: from the usual in a first-level analysis, in steps of about 1.6.
 SMOOTHING_WIDTHS = (4.5, 7.5, 12.0, 18.0, 30.0, 48.0)
 SIGMA_PER_FWHM = 1 / np.sqrt(8 * np.log(2))
@@ -98,7 +99,8 @@ class Space(ABC):
         else:
             dense, threads, step = torch.zeros(len(rows), inside.size, device=packed.device), None, max(1, len(rows))
         for volumes, block in zip(dense.split(step), rows.split(step), strict=True):
-            if threads == 1:  # NumPy copies whole stretches of a boolean mask, faster than one thread can index.
+            # NumPy copies whole stretches of a boolean mask, faster than one thread can index, but a row at a time.
+            if threads == 1 and self.n_voxels > FEW_POINTS:
                 for volume, row in zip(volumes.numpy(), block.float().numpy(), strict=True):
                     volume[inside] = row
             else:
