@@ -29,8 +29,9 @@ MOST_THREADS, MOST_PROCESSES = 8, 16
 SET_PARENT_DEATH_SIGNAL = 1
 EXIT_TERMINATED = 128 + signal.SIGTERM
 _libraries = cache(ThreadpoolController)
-# In a forked process, the threads that `side_by_side` may start. OpenMP's own pool does not survive a fork.
-_forked_threads = ContextVar("forked_threads", default=0)
+# In a forked process, the threads that `side_by_side` may start: more once other processes have run out of work.
+# OpenMP's own pool does not survive a fork.
+_forked_threads = ContextVar[Synchronized | None]("forked_threads", default=None)
 
 
 def given_cores() -> int:
@@ -57,8 +58,8 @@ def using_threads(count: int) -> Iterator[None]:
 @contextmanager
 def side_by_side(work: Callable[[int], T], numbers: Sequence[int]) -> Iterator[Iterator[T]]:
     """The results, in order. Decompression, scattering and small products gain little from more than one thread."""
-    threads = torch.get_num_threads()
-    at_once = max(1, min(_forked_threads.get() or threads, len(numbers), MOST_THREADS))
+    threads = forked.value if (forked := _forked_threads.get()) else torch.get_num_threads()
+    at_once = max(1, min(threads, len(numbers), MOST_THREADS))
     if at_once == 1:
         yield map(work, numbers)
         return
@@ -69,6 +70,11 @@ def side_by_side(work: Callable[[int], T], numbers: Sequence[int]) -> Iterator[I
             yield pool.map(work, numbers)
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def each_of(work: Callable[[int], T], numbers: Sequence[int]) -> list[T]:
+    with side_by_side(work, numbers) as results:
+        return list(results)
 
 
 def can_fork() -> bool:
@@ -82,7 +88,8 @@ def in_processes(work: Callable[[int], None], count: int, at_once: int) -> None:
 
     Threads that wait for each other at every small operation spin on a busy machine, and whole fits need not wait.
     """
-    context, threads = multiprocessing.get_context("fork"), max(1, torch.get_num_threads() // at_once)
+    context, cores = multiprocessing.get_context("fork"), torch.get_num_threads()
+    threads = context.Value("i", cores // at_once, lock=False)
     taken, workers, told_to_stop = context.Value("i", 0), dict[Connection, ForkProcess](), False
 
     def pass_on(*_: object) -> None:
@@ -106,6 +113,7 @@ def in_processes(work: Callable[[int], None], count: int, at_once: int) -> None:
             error = _word_from(ready)
             workers[ready].join()
             status = workers.pop(ready).exitcode
+            threads.value = cores // max(1, len(workers))
             if error:
                 raise error
             if status in (EXIT_TERMINATED, -signal.SIGTERM):
@@ -130,7 +138,7 @@ def _word_from(pipe: Connection) -> Exception | None:
 
 
 def _serve(
-    work: Callable[[int], None], count: int, taken: Synchronized, threads: int, parent: int, pipe: Connection
+    work: Callable[[int], None], count: int, taken: Synchronized, threads: Synchronized, parent: int, pipe: Connection
 ) -> None:
     ctypes.CDLL(None).prctl(SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)  # Or it would outlive a job that is killed.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -111,7 +111,8 @@ def cross_validate(
     def analyse(analysis: Analysis, number: int) -> FitResult:
         return FitResult({}, explanations=analysis.part(number, quick))
 
-    fits: Jobs = {split.name: partial(fit, split) for split in splits}
+    # The fit to everyone takes longest. Were it last, the other cores would wait for it.
+    fits: Jobs = {split.name: partial(fit, split) for split in sorted(splits, key=lambda split: bool(split.test))}
     fits |= {_fit_name(one, n): partial(fit, one, n) for n in range(1, permutations + 1) for one in whole.splits}
     others: Jobs = {part_name(one, n): partial(analyse, one, n) for one in analyses for n in range(one.n_parts)}
     if (results := schedule(fits, others)) is None:

@@ -7,8 +7,9 @@ import numpy as np
 
 from monai_fmri.cohorts.design import responses
 from monai_fmri.cohorts.simulation.brain import REGIONS, Brain, Subject, start_folder, write_bids_run
+from monai_fmri.cores import each_of
 from monai_fmri.errors import InputError
-from monai_fmri.tables import write_table
+from monai_fmri.tables import Row, write_table
 
 SHARES = {"AX": 0.7, "AY": 0.1, "BX": 0.125, "BY": 0.075}
 OUTCOME_REGION = REGIONS[3]
@@ -49,8 +50,9 @@ def simulate_axcpt(
         site_of = np.where(random.random(subjects) < 0.85, outcomes, site_of)
     site_patterns = (0.5 if confound == "site" else 0.1) * brain.smooth_fields(max(sites, 2), 20, random)
     types = np.repeat(list(SHARES), [max(1, round(share * trials)) for share in SHARES.values()])
-    rows = []
-    for number, (outcome, site) in enumerate(zip(outcomes, site_of, strict=True)):
+
+    def write_subject(number: int) -> Row:
+        outcome, site = outcomes[number], site_of[number]
         name, own = f"sub-{number + 1:02d}", np.random.default_rng([seed, number, 1])
         noise = own.lognormal(0, 0.05) * (1.3 if confound == "noise" and outcome else 1)
         movement = own.lognormal(0, 0.15) * (2 if confound == "motion" and outcome else 1)
@@ -73,6 +75,7 @@ def simulate_axcpt(
             stem = folder / name / "func" / f"{name}_task-axcpt_run-{run + 1}"
             write_bids_run(stem, brain, subject.scan(courses, patterns), repetition_time, events)
         facts = {"responder": "yes" if outcome else "no", "site": f"site{site + 1}", "age": int(own.integers(16, 30))}
-        rows.append({"participant_id": name, **facts})
-    write_table(folder / "participants.tsv", rows)
+        return {"participant_id": name, **facts}
+
+    write_table(folder / "participants.tsv", each_of(write_subject, range(subjects)))
     return folder

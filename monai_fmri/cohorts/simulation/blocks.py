@@ -7,6 +7,7 @@ import numpy as np
 
 from monai_fmri.cohorts.design import responses
 from monai_fmri.cohorts.simulation.brain import REGIONS, Brain, Subject, start_folder, write_bids_run
+from monai_fmri.cores import each_of
 from monai_fmri.tables import write_table
 
 CLASSES = ("hand", "faces", "speech", "memory")
@@ -41,8 +42,9 @@ def simulate_blocks(
     durations = np.broadcast_to(duration, len(classes))
     start_folder(folder, {"design": "blocks", "seed": seed, "regions": dict(zip(classes, regions, strict=True))})
     names = [f"sub-{number + 1:02d}" for number in range(subjects)]
-    for number, name in enumerate(names):
-        subject = Subject(brain, np.random.default_rng([seed, number]))
+
+    def write_subject(number: int) -> None:
+        name, subject = names[number], Subject(brain, np.random.default_rng([seed, number]))
         patterns = effect * np.stack([subject.pattern(region) for region in regions])
         for run in range(runs):
             labels = subject.random.permutation(np.repeat(np.arange(len(classes)), blocks))
@@ -66,5 +68,7 @@ def simulate_blocks(
             ]
             stem = folder / name / "func" / f"{name}_task-simulated_run-{run + 1}"
             write_bids_run(stem, brain, subject.scan(courses, patterns), repetition_time, events)
+
+    each_of(write_subject, range(subjects))
     write_table(folder / "participants.tsv", ({"participant_id": name} for name in names))
     return folder

@@ -9,6 +9,7 @@ from monai_fmri.cohorts.design import responses
 from monai_fmri.cohorts.hcp import run_folders
 from monai_fmri.cohorts.simulation.brain import REGION_SIGMA, REGIONS, Brain, Subject, start_folder
 from monai_fmri.cohorts.timing_files import read_timing
+from monai_fmri.cores import each_of
 from monai_fmri.errors import InputError
 from monai_fmri.files import read_text, write_text
 
@@ -62,8 +63,10 @@ def simulate_hcp(
     regions = dict(zip(CONDITIONS, REGIONS, strict=False))
     runs = list(_given(Path(evs), subjects) if evs else _made_up(subjects or 12, seed))
     start_folder(folder, {"design": "hcp", "seed": seed, "regions": regions})
-    for number, name in enumerate(dict.fromkeys(run[0] for run in runs)):
-        subject = Subject(brain, np.random.default_rng([seed, number]))
+    names = list(dict.fromkeys(run[0] for run in runs))
+
+    def write_subject(number: int) -> None:
+        name, subject = names[number], Subject(brain, np.random.default_rng([seed, number]))
         for _, task, phase, files in (run for run in runs if run[0] == name):
             run_folder = folder / name / "MNINonLinear" / "Results" / f"tfMRI_{task}_{phase}"
             for condition, text in files.items():
@@ -81,4 +84,6 @@ def simulate_hcp(
             columns = np.hstack([motion, np.diff(motion, axis=0, prepend=motion[:1])])
             lines = (" ".join(f"{value:.6f}" for value in row) + "\n" for row in columns)
             write_text(run_folder / "Movement_Regressors.txt", "".join(lines))
+
+    each_of(write_subject, range(len(names)))
     return folder
