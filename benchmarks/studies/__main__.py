@@ -2,7 +2,19 @@ import argparse
 import json
 import logging
 
-from benchmarks.studies import accuracy, error_rates, feeding, gpu, nulls, outcomes, real, resources, restarts, slurm
+from benchmarks.studies import (
+    accuracy,
+    error_rates,
+    feeding,
+    gpu,
+    interfaces,
+    nulls,
+    outcomes,
+    real,
+    resources,
+    restarts,
+    slurm,
+)
 
 STUDIES = {
     "real": real.real,
@@ -17,6 +29,7 @@ STUDIES = {
     "slurm": slurm.slurm,
     "gpu": gpu.gpu,
     "commands": resources.commands,
+    "interfaces": interfaces.interfaces,
     "overlays": resources.overlays,
     "feeding": feeding.feeding,
     "listing": resources.listing,
