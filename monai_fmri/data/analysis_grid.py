@@ -9,10 +9,11 @@ from monai_fmri.errors import InputError
 from monai_fmri.files import located
 from monai_fmri.images.atlases import Atlas
 from monai_fmri.images.geometry import AS_WORDS, Geometry
-from monai_fmri.images.grids import Grid, resample
+from monai_fmri.images.grids import Grid
 from monai_fmri.images.limits import MAX_VOXELS
 from monai_fmri.images.masks import read_mask_on
 from monai_fmri.images.parcel_names import ParcelNames
+from monai_fmri.images.resampling import resample
 
 GREY_MATTER = "grey_matter"
 

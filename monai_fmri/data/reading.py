@@ -7,10 +7,11 @@ from monai_fmri.cohorts.records import Map, Run
 from monai_fmri.errors import InputError
 from monai_fmri.images.atlases import Atlas, parcel_means, parcel_sizes
 from monai_fmri.images.geometry import Geometry, moved
-from monai_fmri.images.grids import Grid, only_reorients, reorient, resample
+from monai_fmri.images.grids import Grid, only_reorients, reorient
 from monai_fmri.images.masks import read_mask_on
 from monai_fmri.images.nifti import as_volumes
 from monai_fmri.images.parcel_names import ParcelNames
+from monai_fmri.images.resampling import resample
 from monai_fmri.images.values import read_all, read_chunks, read_map
 
 # Voxels.
@@ -40,7 +41,7 @@ def read_series(run: Run, grid: Geometry) -> tuple[np.ndarray, np.ndarray]:
 
 def _of_volumes(run: Run, source: Grid, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     """Holds only the voxels that are finite and ever not zero."""
-    is_same = only_reorients(source, grid)
+    is_same, as_stored = only_reorients(source, grid), Grid(source.shape[::-1], source.affine[:, [2, 1, 0, 3]])
     position = np.arange(grid.size)
     if is_same:
         position = reorient(as_volumes(position[None], source)[0], source, grid).ravel()
@@ -51,8 +52,8 @@ def _of_volumes(run: Run, source: Grid, grid: Grid) -> tuple[np.ndarray, np.ndar
     parts, places, columns = [], np.empty(0, int), np.empty(0, int)
     for chunk in read_chunks(run.header):
         if not is_same:
-            volumes = np.nan_to_num(as_volumes(chunk, source), posinf=0, neginf=0)
-            chunk = np.stack([resample(volume, source, grid).ravel() for volume in volumes])
+            finite = chunk if np.isfinite(chunk).all() else np.nan_to_num(chunk, posinf=0, neginf=0)
+            chunk = resample(finite.reshape(-1, *as_stored.shape), as_stored, grid).reshape(len(chunk), -1)
         low, high = chunk.min(axis=0), chunk.max(axis=0)
         usable &= np.isfinite(low) & np.isfinite(high)
         before, found = found, usable & (found | (low != 0) | (high != 0))
@@ -84,7 +85,7 @@ def map_values(one: Map, grid: Geometry) -> np.ndarray:
         labels = atlas.on(source, path).ravel()
         return parcel_means(np.where(present, values, np.nan).reshape(1, -1), labels, parcel_sizes(labels, atlas))[0]
     # Dividing by the interpolated mask keeps the background out of the values at the edge.
-    sums, share = (moved(array, source, grid, path) for array in (np.where(present, values, 0), present.astype("f4")))
+    sums, share = moved(np.stack([np.where(present, values, 0), present]), source, grid, path)
     return np.where(share >= 0.5, sums / share.clip(0.5), np.nan).ravel()
 
 

@@ -24,7 +24,7 @@ class Covariance:
         variances: torch.Tensor | None = None,
     ) -> None:
         self.deviation, self.factors, self.basis = deviation, factors, basis.functions if basis else factors[:0]
-        gram, self.roots = factors @ factors.T, torch.ones(len(factors), 1, dtype=torch.double)
+        gram, self.roots = gram_of(factors), torch.ones(len(factors), 1, dtype=torch.double)
         if basis and variances is not None:
             across = factors @ basis.functions.T
             gram = torch.vstack([torch.hstack([gram, across]), torch.hstack([across.T, basis.gram])])
@@ -42,6 +42,11 @@ class Covariance:
     def shared_part(self, solved: torch.Tensor) -> torch.Tensor:
         """`S F'F S` times `solved`: the part of the patterns behind it that the factors account for."""
         return (solved * self.deviation) @ self.factors.T @ self.factors * self.deviation
+
+
+def gram_of(rows: torch.Tensor) -> torch.Tensor:
+    """`rows @ rows.T`, of which NumPy works out only one half."""
+    return torch.from_numpy(rows.numpy() @ rows.numpy().T)
 
 
 def factor_covariance(residuals: torch.Tensor, rank: int = 128) -> Covariance:
@@ -64,7 +69,7 @@ def shrunk_covariance(residuals: torch.Tensor) -> Covariance:
     """
     deviation, shrinkage = normalise(residuals), residuals.shape[1] / sum(residuals.shape)
     factors = torch.linalg.qr(residuals, mode="r").R if len(residuals) > residuals.shape[1] else residuals
-    return Covariance(deviation * shrinkage**0.5, factors * (1 / shrinkage - 1) ** 0.5)
+    return Covariance(deviation * shrinkage**0.5, factors.mul_((1 / shrinkage - 1) ** 0.5))
 
 
 def normalise(residuals: torch.Tensor) -> torch.Tensor:
@@ -88,7 +93,7 @@ def top_components(rows: torch.Tensor, rank: int, oversampling: int = 16, sample
     for _ in range(2):
         basis = torch.linalg.qr(sample @ (basis.T @ sample).T).Q
     projected = torch.mm(basis.T, rows, out=empty(basis.shape[1], rows.shape[1]))
-    rotation = torch.linalg.eigh((projected @ projected.T).double()).eigenvectors[:, -rank:].float()
+    rotation = torch.linalg.eigh(gram_of(projected).double()).eigenvectors[:, -rank:].float()
     return torch.mm(rotation.T, projected, out=empty(rank, rows.shape[1]))
 
 

@@ -61,8 +61,9 @@ class PatternClassifier(ClassifierMixin, BaseEstimator):
             folds[np.isin(names, own)] = fold
 
         # In single precision, a large mean would round the differences away.
-        mean, size = samples.mean(axis=0), float(samples.std(axis=0).mean()) or 1.0
-        values = torch.from_numpy((samples - mean) / size).float()
+        centred = samples - (mean := samples.mean(axis=0))
+        size = float(max(centred.max(), -centred.min())) or 1.0
+        values = torch.from_numpy(np.divide(centred, size, out=centred)).float()
         statistics = _statistics(values, labels, folds, np.sort(random.permutation(len(labels))[: self.noise_samples]))
         tuning = tuned(
             statistics,
@@ -70,7 +71,7 @@ class PatternClassifier(ClassifierMixin, BaseEstimator):
             self.thresholds,
             folds,
             torch.from_numpy(labels),
-            lambda cases, weights, _: values[cases] @ weights.T,
+            lambda cases, weights, _: torch.from_numpy(values.numpy()[cases]) @ weights.T,
         )
         weights, bias = (part.double().numpy() for part in tuning.fitted(statistics, _noise_model))
         if len(self.classes_) == 2:
@@ -102,7 +103,8 @@ def _noise_model(residuals: torch.Tensor, _folds: torch.Tensor) -> Covariance:
 def _statistics(values: torch.Tensor, labels: np.ndarray, folds: np.ndarray, of_noise: np.ndarray) -> ClassStatistics:
     """A sample is an event of one frame."""
     origin, shape = torch.from_numpy(np.column_stack([folds, labels, 0 * labels])), (folds.max() + 1, labels.max() + 1)
-    cells = tuple(origin.T[:2])
-    sums = torch.zeros(*shape, values.shape[1]).index_put_(cells, values, accumulate=True)
-    counts = torch.zeros(shape).index_put_(cells, torch.ones(len(values)), accumulate=True)
-    return ClassStatistics(sums[:, :, None], counts, values[of_noise], origin[of_noise])
+    cells = origin[:, 0] * shape[1] + origin[:, 1]
+    sums = torch.zeros(np.prod(shape), values.shape[1]).index_add_(0, cells, values).reshape(*shape, 1, -1)
+    counts = torch.bincount(cells, minlength=np.prod(shape)).reshape(shape).float()
+    noise = values if len(of_noise) == len(values) else values[of_noise]
+    return ClassStatistics(sums, counts, noise, origin[of_noise])

@@ -13,7 +13,8 @@ from nibabel import affines
 from torch import nn
 
 from monai_fmri.estimators.precomputed import VOXELS_AT_ONCE
-from monai_fmri.images.grids import Grid, resample
+from monai_fmri.images.grids import Grid
+from monai_fmri.images.resampling import resample
 from monai_fmri.networks.band import AttentionPath
 from monai_fmri.networks.encoders import ShortcutEncoder
 from monai_fmri.spaces.base import Space
@@ -30,13 +31,13 @@ class MapLayer:
     kind: str = "grad_cam"
 
     def on_box(self, cells: np.ndarray, layout: Space) -> np.ndarray:
-        """One map of cells, brought to the voxels of the layout's box."""
+        """`(frames, *cells)`, brought to the voxels of the layout's box."""
         if not isinstance(layout.grid, Grid):
             return cells * layout.box_mask
         box = layout.grid.cropped(layout.box)
         to_voxels = affines.from_matvec(self.step * np.eye(3), [self.first_centre - self.step] * 3)
-        padded = np.pad(cells, 1, mode="edge")
-        return resample(padded, Grid(padded.shape, box.affine @ to_voxels), box) * layout.box_mask
+        padded = np.pad(cells, [(0, 0), *[(1, 1)] * 3], mode="edge")
+        return resample(padded, Grid(padded.shape[1:], box.affine @ to_voxels), box) * layout.box_mask
 
 
 def _spatial_part(path: nn.Module) -> nn.Module:

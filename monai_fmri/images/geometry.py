@@ -5,8 +5,9 @@ import numpy as np
 from monai_fmri.errors import InputError
 from monai_fmri.files import Json
 from monai_fmri.images.grayordinates import Grayordinates
-from monai_fmri.images.grids import Grid, resample
+from monai_fmri.images.grids import Grid
 from monai_fmri.images.parcel_names import ParcelNames
+from monai_fmri.images.resampling import resample
 
 Geometry = Grid | Grayordinates | ParcelNames
 AS_WORDS = {"volume": "a volume", "surface": "a surface", "parcels": "a table of parcels"}
@@ -26,9 +27,13 @@ def conflict_between(source: Geometry, target: Geometry) -> str | None:
 
 
 def moved(values: np.ndarray, source: Geometry, target: Geometry, where: object = "the image") -> np.ndarray:
-    """One frame on the points of `target`, zero where `source` has none: resampled, or matched by vertex or name."""
+    """One frame or several on the points of `target`, zero where `source` has none: resampled, or matched by vertex or
+    name."""
     if conflict := conflict_between(source, target):
         raise InputError(f"{where}: {conflict}.")
     if isinstance(source, Grid) and isinstance(target, Grid):
         return resample(values, source, target)
-    return np.append(values, values.dtype.type(0))[target.columns_in(source)]  # type: ignore[union-attr, arg-type]
+    columns = target.columns_in(source)  # type: ignore[union-attr, arg-type]
+    taken = values.take(columns, axis=-1)
+    taken[..., columns < 0] = 0
+    return taken

@@ -1,4 +1,4 @@
-"""Voxel grids, and moving volumes between them."""
+"""Voxel grids, their boxes and their orientations."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -79,24 +79,8 @@ def only_reorients(source: Grid, target: Grid) -> bool:
 
 
 def reorient(volume: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
+    """`(X, Y, Z, ...)`."""
     change = orientations.ornt_transform(
         orientations.io_orientation(source.affine), orientations.io_orientation(target.affine)
     )
     return orientations.apply_orientation(volume, change)
-
-
-def resample(volume: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
-    """Linear interpolation of one `(X, Y, Z)` volume, zero outside it; a coarser target averages what it covers."""
-    if only_reorients(source, target):
-        return reorient(volume, source, target)
-    import SimpleITK as sitk
-
-    # Both images keep unit geometry and the transform maps index to index, so ITK's LPS convention never enters.
-    to_source = np.linalg.inv(source.affine) @ target.affine
-    image = sitk.GetImageFromArray(np.ascontiguousarray(volume.T, dtype=np.float32))
-    for axis, step in enumerate(np.linalg.norm(to_source[:3, :3], axis=1)):
-        if step > 1.75 and source.shape[axis] >= 4:
-            image = sitk.RecursiveGaussian(image, sigma=float(np.sqrt((step**2 - 1) / 12)), direction=axis)
-    transform = sitk.AffineTransform(to_source[:3, :3].ravel().tolist(), to_source[:3, 3].tolist())
-    moved = sitk.Resample(image, [int(side) for side in target.shape], transform, sitk.sitkLinear)
-    return sitk.GetArrayFromImage(moved).T

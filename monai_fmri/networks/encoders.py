@@ -12,7 +12,7 @@ from monai.networks.nets.resnet import ResNet, ResNetBlock
 from torch import nn
 
 from monai_fmri.images.connectivity import region_means
-from monai_fmri.networks.layers import Coarsen, FoldedStem, GaussianNoise, PatchMeans, Rescale, SlowLinear
+from monai_fmri.networks.layers import Coarsen, FoldedStem, GaussianNoise, NarrowConv3d, PatchMeans, Rescale, SlowLinear
 
 
 class ResNet18Encoder(nn.Module):
@@ -102,12 +102,9 @@ class CompactEncoder(ShortcutEncoder):
 
 
 def _narrow_resnet(width: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Conv3d(1, width, 3, stride=2, padding=1, bias=False),
-        nn.BatchNorm3d(width),
-        nn.ReLU(),
-        ResNetBlock(width, 2 * width, stride=2, downsample=nn.Conv3d(width, 2 * width, 1, stride=2)),
-    )
+    block = ResNetBlock(width, 2 * width, stride=2, downsample=nn.Conv3d(width, 2 * width, 1, stride=2))
+    block.conv1, block.conv2 = NarrowConv3d(width, 2 * width, stride=2), NarrowConv3d(2 * width, 2 * width)
+    return nn.Sequential(NarrowConv3d(1, width, stride=2), nn.BatchNorm3d(width), nn.ReLU(inplace=True), block)
 
 
 class SurfaceEncoder(ShortcutEncoder):

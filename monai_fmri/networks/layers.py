@@ -104,6 +104,23 @@ class PatchMeans(nn.Module):
         return frames if frames.shape[-1] == self.count else region_means(frames, self.patch_of, self.count)
 
 
+class NarrowConv3d(nn.Conv3d):
+    """A 3×3×3 convolution of few channels, with the weights and the function of the plain one with a padding of 1.
+
+    On a CPU with only AVX2, oneDNN's quick kernel for the weights' gradient cannot pad the first axis itself.
+    """
+
+    def __init__(self, in_channels: int, out_channels: int, stride: int = 1) -> None:
+        super().__init__(in_channels, out_channels, 3, stride, padding=1, bias=False)
+        self.pads_first = torch.backends.cpu.get_cpu_capability() == "AVX2"
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        if self.pads_first and self.training and images.is_cpu and images.shape[2] > 2:
+            padded = functional.pad(images, [0, 0, 0, 0, 1, 1])
+            return functional.conv3d(padded, self.weight, None, self.stride, [0, 1, 1])
+        return functional.conv3d(images, self.weight, None, self.stride, self.padding)
+
+
 class FoldedStem(nn.Conv3d):
     """A 7×7×7 convolution of stride 2, with the weights and the function of the plain one.
 

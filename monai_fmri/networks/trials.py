@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from monai_fmri.networks.band import Blend
-from monai_fmri.networks.layers import Coarsen, PatchMeans
+from monai_fmri.networks.layers import Coarsen, NarrowConv3d, PatchMeans
 
 # Of a surface or of parcels. They are not pooled again, so this bounds the first linear layer.
 MOST_PATCHES = 512
@@ -18,7 +18,7 @@ MOMENTUM = 0.3
 
 
 def _spatial(before: int, after: int) -> nn.Sequential:
-    convolution = nn.Conv3d(before, after, 3, padding=1, bias=False)
+    convolution = NarrowConv3d(before, after)
     return nn.Sequential(
         convolution, nn.BatchNorm3d(after, momentum=MOMENTUM), nn.MaxPool3d(2, ceil_mode=True), nn.ReLU()
     )

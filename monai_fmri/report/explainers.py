@@ -130,7 +130,7 @@ class EventExplainer(Explainer):
         for key in (key for key in single if key.startswith("layer/")):
             layer = MapLayer("", int(single[key][0]), float(single[key][1]), key.removeprefix("layer/"))
             for label, evidence in class_means(fits, "evidence", len(classes)).items():
-                frames = np.stack([layer.on_box(cells, features.space) for cells in evidence.clip(0)])
+                frames = layer.on_box(evidence.clip(0), features.space)
                 shown = (
                     min(self.map_frame, len(frames)) - 1
                     if self.map_frame

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from monai_fmri.images.resampling import along_axes
 from monai_fmri.spaces.base import SIGMA_PER_FWHM, Space
 
 VALUES_AT_ONCE = 2**19
@@ -15,7 +16,7 @@ class GaussianSmoother:
         self.layout, self.voxel_size, self.fwhm = layout, voxel_size, fwhm
         self.kernels = [_kernel(side, fwhm / size) for side, size in zip(layout.shape, voxel_size, strict=True)]
         mask = layout.unpack(torch.ones(1, layout.n_voxels))
-        reach = _along_axes(mask, self.kernels)[0]
+        reach = along_axes(mask, self.kernels)[0]
         self.shape = reach.shape
         self.kept = torch.nonzero(reach.flatten() > 0.25 * reach.max())[:, 0]
         self.n_voxels = len(self.kept)
@@ -31,20 +32,20 @@ class GaussianSmoother:
         rows = packed.reshape(-1, packed.shape[-1])
         smoothed = torch.empty(len(rows), self.n_voxels)
         for block, target in zip(rows.split(self.rows_at_once), smoothed.split(self.rows_at_once), strict=True):
-            volumes = _along_axes(self.layout.unpack(block), self.kernels)
+            volumes = along_axes(self.layout.unpack(block), self.kernels)
             torch.index_select(volumes.flatten(1), 1, self.kept, out=target)
         return smoothed.reshape(*packed.shape[:-1], -1)
 
     def transposed(self, weights: torch.Tensor) -> torch.Tensor:
         volumes = weights.new_zeros(len(weights), self.shape.numel()).index_copy_(1, self.kept, weights)
-        return self.layout.pack(_along_axes(volumes.reshape(-1, *self.shape), [kernel.T for kernel in self.kernels]))
+        return self.layout.pack(along_axes(volumes.reshape(-1, *self.shape), [kernel.T for kernel in self.kernels]))
 
 
 def smoothed_volumes(volumes: torch.Tensor, voxel_size: np.ndarray, fwhm: float) -> torch.Tensor:
     if not fwhm:
         return volumes
     sides = zip(volumes.shape[1:], voxel_size, strict=True)
-    return _along_axes(volumes, [_kernel(side, fwhm / size, stride=1) for side, size in sides])
+    return along_axes(volumes, [_kernel(side, fwhm / size, stride=1) for side, size in sides])
 
 
 def _kernel(side: int, fwhm_in_voxels: float, stride: int | None = None) -> torch.Tensor:
@@ -53,9 +54,3 @@ def _kernel(side: int, fwhm_in_voxels: float, stride: int | None = None) -> torc
     weights = np.exp(-0.5 * ((centres[:, None] - np.arange(side)) / (fwhm_in_voxels * SIGMA_PER_FWHM)) ** 2)
     weights[weights < 1e-6] = 0  # Denormal numbers slow a matrix product many times over.
     return torch.from_numpy(weights / weights.sum(axis=1, keepdims=True)).float()
-
-
-def _along_axes(volumes: torch.Tensor, kernels: list[torch.Tensor]) -> torch.Tensor:
-    along_x, along_y, along_z = kernels
-    volumes = along_y @ (along_x @ volumes.flatten(2)).unflatten(2, volumes.shape[2:])
-    return volumes @ along_z.T

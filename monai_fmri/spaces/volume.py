@@ -11,8 +11,9 @@ from nibabel import affines
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from monai_fmri.images.grids import Grid, resample
+from monai_fmri.images.grids import Grid
 from monai_fmri.images.nifti import write_image
+from monai_fmri.images.resampling import resample
 from monai_fmri.spaces.base import SMOOTHING_WIDTHS, Space, within
 from monai_fmri.spaces.lattices import finest_cells, lattice_cells
 from monai_fmri.spaces.smoothing import GaussianSmoother, smoothed_volumes
@@ -67,9 +68,8 @@ class Volume(Space):
         simulated: bool,
         background: float = 0.0,
     ) -> None:
-        whole, moved = np.zeros(self.grid.shape, np.float32), []
-        for frame in frames:
-            whole[self.box] = frame - background
-            moved.append(resample(whole, self.grid, self.input_grid).T.copy() + np.float32(background))
-        array = np.stack(moved).T if len(frames) > 1 else moved[0].T
+        whole = np.zeros((len(frames), *self.grid.shape), np.float32)
+        whole[:, *self.box] = frames - background
+        moved = np.moveaxis(resample(whole, self.grid, self.input_grid), 0, 3) + np.float32(background)
+        array = moved if len(frames) > 1 else moved[..., 0]
         write_image(paths[0], array, self.input_grid, repetition_time=frame_interval, simulated=simulated)

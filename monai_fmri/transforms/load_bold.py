@@ -9,7 +9,7 @@ from monai.transforms import MapTransform, Transform
 from monai.utils import ensure_tuple
 
 from monai_fmri.images.headers import Header, numeric_order, read_header, repetition_time_of
-from monai_fmri.images.values import map_number, read_all
+from monai_fmri.images.values import map_number, read_all, read_map
 from monai_fmri.transforms.base import Item, on_points
 
 Paths = str | Path | Sequence[str | Path]
@@ -56,7 +56,7 @@ class LoadMap(Transform):
 
     def __call__(self, path: Paths, frame: int | None = None) -> MetaTensor:
         header = _header(path, is_run=False)
-        return _as_image(read_all(header)[[map_number(header, frame, header.files[0])]], header)
+        return _as_image(read_map(header, map_number(header, frame, header.files[0]))[None].copy(), header)
 
 
 class LoadMapd(MapTransform):

@@ -21,8 +21,10 @@ class ResampleToMask(Transform):
         values, source, target = plain(image).float(), grid_of(image, tuple(image.shape[1:])), self.mask.grid
         if source is None or target is None:
             return like(values * torch.as_tensor(self.mask.on(image), device=values.device), image)
-        frames = np.stack([moved(frame, source, target) for frame in values.detach().cpu().numpy()])
-        return on_points(torch.from_numpy(frames * self.mask.values).to(values.device), target, image)
+        frames = moved(values.detach().cpu().numpy(), source, target)
+        return on_points(
+            torch.from_numpy(np.multiply(frames, self.mask.values, order="C")).to(values.device), target, image
+        )
 
 
 class ResampleToMaskd(DictionaryTwin):

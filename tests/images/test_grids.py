@@ -1,11 +1,12 @@
 import nibabel as nib
 import numpy as np
 import pytest
+from monai_fmri.images.resampling import resample
 from nilearn.image import resample_img
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from monai_fmri.images.grids import Grid, resample
+from monai_fmri.images.grids import Grid
 from tests.studies import AFFINE
 
 
@@ -30,6 +31,24 @@ def test_resampling_matches_nilearn(seed):
     expected = resample_img(nib.Nifti1Image(volume, AFFINE), target.affine, target.shape, interpolation="linear")
     assert expected.get_fdata().max() > 0.4
     np.testing.assert_allclose(resample(volume, Grid(volume.shape, AFFINE), target), expected.get_fdata(), atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_parallel_axes_give_what_a_slightly_oblique_grid_does_frame_by_frame(seed):
+    random = np.random.default_rng(seed)
+    volumes, source = random.random((2, 9, 10, 3 + seed % 5), np.float32), Grid((9, 10, 3 + seed % 5), AFFINE)
+    steps = np.eye(3)[random.permutation(3)] * random.uniform(0.5, 3, 3) * random.choice([-1, 1], 3)
+    start = (np.array(source.shape) - 1) / 2 - steps @ [3, 2.5, 2] + random.normal(0, 0.3, 3)
+    parallel, oblique = (Grid((7, 6, 5), AFFINE @ nib.affines.from_matvec(steps + tilt, start)) for tilt in (0, 1e-6))
+    expected = [resample(volume, source, oblique) for volume in volumes]
+    assert np.max(expected) > 0.4
+    np.testing.assert_allclose(resample(volumes, source, parallel), expected, atol=1e-4)
+
+
+def test_a_nan_reaches_only_its_neighbours():
+    source, volume = Grid((9, 9, 9), AFFINE), np.ones((9, 9, 9))
+    volume[4, 4, 4] = np.nan
+    assert 0 < np.isnan(resample(volume, source, source.with_voxel_size(5))).sum() <= 8
 
 
 def test_a_coarser_grid_averages_noise_and_keeps_positions():

@@ -10,7 +10,7 @@ from monai_fmri.engines.hardware import Hardware, choose_hardware
 from monai_fmri.networks.band import AttentionPath, BAnD, VoxelPath
 from monai_fmri.networks.baselines import CNN3D, ResNet3D
 from monai_fmri.networks.encoders import CompactEncoder, ResNet18Encoder
-from monai_fmri.networks.layers import Coarsen, FoldedStem
+from monai_fmri.networks.layers import Coarsen, Dropout, FoldedStem, NarrowConv3d
 from monai_fmri.networks.temporal import LSTMHead, TransformerHead
 from monai_fmri.networks.trials import Ensemble, Prognosis, TrialAutoencoder, TrialNetwork
 
@@ -81,6 +81,40 @@ def test_the_stem_is_the_plain_convolution_even_on_small_volumes(shape, channels
     results = stem(frames).double(), functional.conv3d(frames.double(), stem.weight.double(), stride=2, padding=3)
     torch.testing.assert_close(*results, atol=1e-5, rtol=0)
     torch.testing.assert_close(*(torch.autograd.grad(one.sum(), stem.weight) for one in results), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("shape", [(9, 10, 7), (4, 3, 3), (1, 12, 5)])
+def test_a_narrow_convolution_is_the_plain_one(shape, stride):
+    layer, frames = choose_hardware("cpu").place(NarrowConv3d(3, 8, stride)), torch.randn(4, 3, *shape)
+    layer.pads_first = True
+    results = layer(frames).double(), functional.conv3d(frames.double(), layer.weight.double(), None, stride, 1)
+    torch.testing.assert_close(*results, atol=1e-5, rtol=0)
+    torch.testing.assert_close(*(torch.autograd.grad(one.sum(), layer.weight) for one in results), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(("layers", "heads"), [(1, 4), (2, 1), (3, 2)])
+def test_the_transformer_has_the_outputs_gradients_and_attention_of_pytorchs(layers, heads):
+    head, series = TransformerHead(16, 5, 3, layers, heads, dropout=0), torch.randn(4, 5, 16, requires_grad=True)
+    stock = nn.Sequential(*(nn.TransformerEncoderLayer(16, heads, 16, 0, batch_first=True) for _ in range(layers)))
+    stock.load_state_dict(head.layers.state_dict())
+    results = head(series), head.classifier(stock(head.tokens(series))[:, 0])
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*(torch.autograd.grad(one.square().sum(), series) for one in results))
+    inputs = [stock[:number](head.tokens(series)) for number in range(layers)]
+    weights = sum(layer.self_attn(own, own, own)[1][:, 0, 1:] for layer, own in zip(stock, inputs, strict=True))
+    torch.testing.assert_close(head.attention(series), weights / weights.sum(dim=1, keepdim=True))
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5, 0.9])
+def test_dropout_drops_its_share_independently_and_keeps_the_mean(share):
+    dropout, ones = Dropout(share), torch.ones(333, 301)
+    values = dropout(ones)
+    assert values.unique().tolist() == pytest.approx([0, 1 / (1 - share)])
+    fours = (values.flatten()[:100_000] == 0).float().reshape(-1, 4)
+    torch.testing.assert_close(fours.mean(dim=0), torch.full([4], share), atol=0.012, rtol=0)
+    torch.testing.assert_close(fours.T.corrcoef(), torch.eye(4), atol=0.03, rtol=0)
+    assert not torch.equal(values, dropout(ones)) and torch.equal(dropout.eval()(ones), ones)
 
 
 def test_coarsening_is_average_pooling():

@@ -11,8 +11,9 @@ from scipy import ndimage, signal
 
 from monai_fmri.cohorts.confounds import MOTION
 from monai_fmri.files import Json, require_empty, write_json
-from monai_fmri.images.grids import Grid, reorient, resample
+from monai_fmri.images.grids import Grid, reorient
 from monai_fmri.images.nifti import write_image
+from monai_fmri.images.resampling import resample
 from monai_fmri.tables import write_table
 
 FIELD_OF_VIEW = np.array([168.0, 192.0, 148.0])
