@@ -99,10 +99,12 @@ def run(words: list[str]) -> None:
         defaults = {name: value for file in files for name, value in read_json(file).items()}
         print(f"{RUN_HELP}\n\nSettings of {bundle} {' '.join(configs)}\n{_settings_help(defaults)}")
         return
+    gc.disable()  # As in `check_settings`, and collections are a fifth of the import itself.
     from monai_fmri import api
 
+    gc.freeze()
+    gc.enable()
     sys.path.append(str(Path.cwd()))  # As under `python -m`, a config may name a file of your own here.
-    gc.freeze()  # As in `check_settings`.
     api.run(bundle, configs, **_settings(words[len(names) :]))
 
 

@@ -3,11 +3,13 @@
 import sys
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
-from monai.transforms import CropForeground, LoadImage
+import torch
+from monai.transforms import CropForeground, LoadImage, SpatialResample
 from nilearn import connectome, image, maskers
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.covariance import EmpiricalCovariance
@@ -21,6 +23,7 @@ from monai_fmri.cohorts.simulation.blocks import simulate_blocks
 from monai_fmri.cohorts.simulation.brain import Brain
 from monai_fmri.estimators import PatternClassifier
 from monai_fmri.images.nifti import write_image
+from monai_fmri.images.values import forget_maps
 from monai_fmri.spaces.lattices import lattice_cells
 
 # Samples by features.
@@ -37,7 +40,7 @@ RUNS = {"small": (8, 100), "usual": (3, 150), "ten times": (2, 450)}
 
 def _compared(ours, *peers):
     times = [seconds(work, repeats=1, warm_up=0) for work in (ours, *peers)]
-    if max(times) < 1:
+    if max(times) < 1.5:
         times = [seconds(work, warm_up=0) for work in (ours, *peers)]
     result = {"seconds": round(times[0], 4)}
     return (
@@ -56,52 +59,60 @@ def _estimator(n_samples, n_features, n_classes=4):
     return _compared(*(lambda model=model: model.fit(X, y).predict_proba(X) for model in models))
 
 
-def _transforms(folder, voxel_size, n_frames):
-    brain, coarse = Brain(voxel_size), Brain(1.5 * voxel_size)
-    path, mask, coarse_mask, atlas = (folder / f"{name}.nii.gz" for name in ("run", "mask", "coarse", "atlas"))
-    brain.write(path, brain.baseline + np.random.default_rng(0).normal(0, 10, (n_frames, len(brain.baseline))), 2.0)
+def write_atlas(path, brain, spacing):
     labels = np.zeros(brain.grid.shape, np.int16)
-    labels[brain.mask] = 1 + lattice_cells(brain.coordinates, 20)
-    write_image(atlas, labels, brain.grid)
+    labels[brain.mask] = 1 + lattice_cells(brain.coordinates, spacing)
+    write_image(path, labels, brain.grid)
+    return path
+
+
+def _transforms(folder, voxel_size, n_frames):
+    """Both sides are built beforehand, and all but the loaders get a run that is in memory."""
+    brain, coarse = Brain(voxel_size), Brain(1.5 * voxel_size)
+    path, mask, coarse_mask = (folder / f"{name}.nii.gz" for name in ("run", "mask", "coarse"))
+    brain.write(path, brain.baseline + np.random.default_rng(0).normal(0, 10, (n_frames, len(brain.baseline))), 2.0)
     write_image(mask, brain.mask.astype(np.uint8), brain.grid)
     write_image(coarse_mask, coarse.mask.astype(np.uint8), coarse.grid)
-    run = transforms.LoadBold()(path)
+    atlas, run = write_atlas(folder / "atlas.nii.gz", brain, 20), transforms.LoadBold()(path)
     theirs = nib.Nifti1Image(nib.load(path).get_fdata(dtype=np.float32), brain.grid.affine)
-    parcels = transforms.Parcellate(atlas)(run)
+    parcels, ten = transforms.Parcellate(atlas)(run), range(0, n_frames, n_frames // 10)
     correlations = connectome.ConnectivityMeasure(EmpiricalCovariance(), kind="correlation")
+
+    def ten_maps():
+        forget_maps()
+        return [transforms.LoadMap()(path, frame) for frame in ten]
+
     jobs = {
-        "LoadBold": (lambda: transforms.LoadBold()(path), lambda: LoadImage(ensure_channel_first=True)(path)),
-        "LoadMap": (
-            lambda: transforms.LoadMap()(path, n_frames // 2),
-            lambda: nib.load(path).dataobj[..., n_frames // 2],
-        ),
+        "LoadBold": (partial(transforms.LoadBold(), path), partial(LoadImage(ensure_channel_first=True), path)),
+        "LoadMap": (ten_maps, lambda: [nib.load(path).dataobj[..., frame] for frame in ten]),
         "StandardizeVoxels": (
-            lambda: transforms.StandardizeVoxels()(run),
-            lambda: image.clean_img(theirs, standardize="zscore_sample", mask_img=mask),
+            partial(transforms.StandardizeVoxels(), run),
+            partial(image.clean_img, theirs, standardize="zscore_sample", mask_img=nib.load(mask)),
         ),
         "ResampleToMask": (
-            lambda: transforms.ResampleToMask(coarse_mask)(run),
-            lambda: image.resample_to_img(theirs, coarse_mask, interpolation="linear"),
+            partial(transforms.ResampleToMask(coarse_mask), run),
+            partial(image.resample_to_img, theirs, nib.load(coarse_mask), interpolation="linear"),
+            partial(SpatialResample(), run, torch.tensor(coarse.grid.affine), coarse.grid.shape),
         ),
         "ResampleToMask on its own grid": (
-            lambda: transforms.ResampleToMask(mask)(run),
-            lambda: image.math_img("run * mask[..., None]", run=theirs, mask=mask),
+            partial(transforms.ResampleToMask(mask), run),
+            partial(image.math_img, "run * mask[..., None]", run=theirs, mask=nib.load(mask)),
         ),
-        "CropToMask": (lambda: transforms.CropToMask(mask)(run), lambda: CropForeground()(run)),
+        "CropToMask": (partial(transforms.CropToMask(mask), run), partial(CropForeground(), run)),
         "Parcellate": (
-            lambda: transforms.Parcellate(atlas)(run),
-            lambda: maskers.NiftiLabelsMasker(atlas, reports=False).fit_transform(theirs),
+            partial(transforms.Parcellate(atlas), run),
+            partial(maskers.NiftiLabelsMasker(atlas, reports=False).fit().transform, theirs),
         ),
         "Connectivity": (
-            lambda: transforms.Connectivity("correlation")(parcels),
-            lambda: correlations.fit_transform([parcels.numpy()]),
+            partial(transforms.Connectivity("correlation"), parcels),
+            partial(correlations.fit_transform, [parcels.numpy()]),
         ),
-        "SigmoidNormalize": (lambda: transforms.SigmoidNormalize(mask)(run),),
         "EventWindow": (
-            lambda: transforms.EventWindow(20, 2.0)(run, 30),
-            lambda: image.index_img(theirs, slice(15, 35)),
+            partial(transforms.EventWindow(20, 2.0), run, 30),
+            partial(image.index_img, theirs, slice(15, 35)),
         ),
-        "RandTemporalWindow": (lambda: transforms.RandTemporalWindow(20)(run),),
+        "SigmoidNormalize": (partial(transforms.SigmoidNormalize(mask), run),),
+        "RandTemporalWindow": (partial(transforms.RandTemporalWindow(20), run),),
     }
     return {name: _compared(*sides) for name, sides in jobs.items()}
 

@@ -5,11 +5,14 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.commands import bundle_command, timed
+from benchmarks.studies.interfaces import write_atlas
 from monai_fmri.cohorts.simulation.axcpt import simulate_axcpt
 from monai_fmri.cohorts.simulation.blocks import simulate_blocks
+from monai_fmri.cohorts.simulation.brain import Brain
 
 SIZES = {
     "small": {"blocks": {"subjects": 20}, "axcpt": {"subjects": 40}},
+    "tenfold": {"blocks": {"subjects": 200}, "axcpt": {"subjects": 400}},
     "large": {"blocks": {"subjects": 32, "runs": 1, "voxel_size": 2.5}, "axcpt": {"subjects": 40, "voxel_size": 3.5}},
 }
 
@@ -23,9 +26,9 @@ def commands(size="small"):
         def tool(*arguments, name=""):
             results[f"monai-fmri {arguments[0]}{name}"] = timed([sys.executable, "-m", "monai_fmri", *arguments])
 
-        def bundle(name, config, **settings):
-            folders = {"output_dir": root / f"{name}-{config}", "cache_dir": root}
-            results[f"{name}/{config}.json"] = timed(bundle_command(name, config, **folders, **settings))
+        def bundle(name, config, variant="", **settings):
+            folders = {"output_dir": root / f"{name}-{config}{variant}", "cache_dir": root}
+            results[f"{name}/{config}.json{variant}"] = timed(bundle_command(name, config, **folders, **settings))
 
         tool("--help")
         tool("bundles", root / "bundles")
@@ -39,6 +42,31 @@ def commands(size="small"):
         bundle("band_transfer", "train", model_dir=root / "band-train", dataset_dir=root / "new/band")
         for config in ("evaluate", "inference"):
             bundle("band_transfer", config, model_dir=root / "band_transfer-train", dataset_dir=root / "new/band")
+        bundle(
+            "band", "inference", " sliding", model_dir=root / "band-train", dataset_dir=root / "new/band", sliding=True
+        )
+        bundle("outcome", "train", dataset_dir=root / "old/axcpt", target="responder")
+        linear, atlas = (
+            {"dataset_dir": root / "old/band", "paths": "linear"},
+            write_atlas(root / "a.nii.gz", Brain(2), 30),
+        )
+        bundle("band", "train", " linear", **linear)
+        tool(
+            "run",
+            "band",
+            "--dataset_dir",
+            root / "old/band",
+            "--paths",
+            "linear",
+            "--cache_dir",
+            root,
+            "--output_dir",
+            root / "r",
+        )
+        radius = 2 * SIZES[size]["blocks"].get("voxel_size", 12)
+        options = {"regions": atlas, "parcellation": atlas, "searchlight": radius, "voxel_size": radius}
+        for option, value in (options | {"save_estimates": True}).items():
+            bundle("band", "train", f" linear {option}", **linear, **{option: value})
         tool("datalist", root / "new/band")
         tool("export", root / "band-train", root / "entry")
     return results
@@ -96,7 +124,8 @@ def paper_sizes():
     """One fold of one epoch of the AX-CPT paper's model at 80×96×72, for eight subjects."""
     with tempfile.TemporaryDirectory() as scratch:
         data = simulate_axcpt(f"{scratch}/data", subjects=8, trials=6, shape=(80, 96, 72))
-        brief = {"epochs": 1, "ensemble_epochs": 1, "repeats": 1, "folds": 4, "array_size": 5, "paper_tables": False}
+        brief = {"epochs": 1, "ensemble_epochs": 1, "repeats": 1, "folds": 4, "paper_tables": False}
+        brief |= {"array_index": 1, "array_size": 5}
         folders = {"dataset_dir": data, "output_dir": f"{scratch}/out", "cache_dir": scratch}
         return timed(bundle_command("axcpt", "train paper", target="responder", **folders, **brief))
 

@@ -16,6 +16,7 @@ from monai_fmri.spaces.base import Space
 REMEMBERED_BYTES = 2**27
 FRAMES_AT_ONCE = 16
 UNCOPIED_VALUES = 2**22
+SMALL_RUN_VALUES = 2**18
 
 
 def empty(*shape: int) -> torch.Tensor:
@@ -146,11 +147,11 @@ class Store:
         return torch.from_numpy(packed) if columns.gain is None else torch.from_numpy(packed) * columns.gain
 
     def _stored(self, run: int) -> np.ndarray:
-        """A small cohort is held in memory, because opening a file takes longer than reading a window of it."""
+        """Small runs, such as of parcels, are held in memory: opening one takes longer than reading a window of it."""
         if run in self._held:
             return self._held[run]
         stored = self.runs[run].series()
-        if stored.size <= UNCOPIED_VALUES and stored.nbytes * len(self.runs) <= REMEMBERED_BYTES:
+        if stored.size <= SMALL_RUN_VALUES and stored.nbytes * len(self.runs) <= REMEMBERED_BYTES:
             self._held[run] = stored.copy()
         return stored
 

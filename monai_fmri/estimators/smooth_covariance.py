@@ -19,7 +19,7 @@ def smooth_covariance(residuals: torch.Tensor, folds: torch.Tensor, basis: Spati
     The basis takes over from the weaker factors, so `rank` is lower than without it.
     """
     deviation = normalise(residuals)
-    factors = top_components(residuals, rank)
+    factors = top_components(residuals, rank, sampled_voxels=2500)  # Smoothed voxels largely repeat their neighbours.
     directions = functional.normalize(factors, dim=1)
     courses = residuals @ directions.T
     weight = _factor_weight(factors, courses, folds, basis, _products_with_basis(residuals, basis))
@@ -32,7 +32,7 @@ def smooth_covariance(residuals: torch.Tensor, folds: torch.Tensor, basis: Spati
     return Covariance(deviation * scale, factors.mul_(weight**0.5 / scale), basis, variances[:-1] / specific)
 
 
-def _products_with_basis(residuals: torch.Tensor, basis: SpatialBasis, frames: int = 160) -> torch.Tensor:
+def _products_with_basis(residuals: torch.Tensor, basis: SpatialBasis, frames: int = 80) -> torch.Tensor:
     """`basis.products_with` the correlation matrix. They are four numbers, for which a few `frames` are enough."""
     products = basis.products_with(residuals[:: 1 + (len(residuals) - 1) // frames])
     return products * residuals.shape[1] / products[-1].clamp_min(1e-30)

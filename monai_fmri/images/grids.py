@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from nibabel import affines, orientations
@@ -38,11 +39,14 @@ class Grid:
         sizes = "×".join(f"{size:.3g}" for size in self.voxel_size)
         return f"{'×'.join(map(str, self.shape))} at {sizes} mm, {''.join(orientations.aff2axcodes(self.affine))}"
 
+    @cached_property
+    def orientation(self) -> np.ndarray:
+        return orientations.io_orientation(self.affine)
+
     def canonical(self) -> "Grid":
         """The same voxels with axes running right, anterior and superior."""
-        orientation = orientations.io_orientation(self.affine)
-        shape = tuple(self.shape[axis] for axis in np.argsort(orientation[:, 0]))
-        return Grid(shape, self.affine @ orientations.inv_ornt_aff(orientation, self.shape))
+        shape = tuple(self.shape[axis] for axis in np.argsort(self.orientation[:, 0]))
+        return Grid(shape, self.affine @ orientations.inv_ornt_aff(self.orientation, self.shape))
 
     def cropped(self, box: Box) -> "Grid":
         shift = affines.from_matvec(np.eye(3), [side.start for side in box])
@@ -80,7 +84,4 @@ def only_reorients(source: Grid, target: Grid) -> bool:
 
 def reorient(volume: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
     """`(X, Y, Z, ...)`."""
-    change = orientations.ornt_transform(
-        orientations.io_orientation(source.affine), orientations.io_orientation(target.affine)
-    )
-    return orientations.apply_orientation(volume, change)
+    return orientations.apply_orientation(volume, orientations.ornt_transform(source.orientation, target.orientation))

@@ -28,7 +28,8 @@ AT_GUESSING = "The interval reaches the level of guessing, so this test does not
 
 def case_weights(label_sets: np.ndarray) -> np.ndarray:
     """`(sets, cases)`, whose sum over the correct cases is the balanced accuracy."""
-    counts = np.stack([np.bincount(labels, minlength=label_sets.max() + 1) for labels in label_sets])
+    n_classes = label_sets.max() + 1
+    counts = np.stack([np.bincount(labels, minlength=n_classes) for labels in label_sets])
     return 1 / np.take_along_axis(counts, label_sets, 1) / np.count_nonzero(counts, axis=1, keepdims=True)
 
 

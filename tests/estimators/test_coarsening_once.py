@@ -71,6 +71,7 @@ def test_a_model_trained_on_coarse_frames_predicts_whole_scans_alike(clean_study
 def test_prognosis_trains_on_coarse_trials_as_it_would_on_whole_ones(patients, run, monkeypatch):
     settings = {"target": "responder", "max_voxels": 200, "precision": "float32", "folds": 2, "permutations": 0}
     settings |= {"epochs": 1, "ensemble_epochs": 1, "trials_per_subject": 2, "paths": "ensemble", "array_size": 3}
+    settings["array_index"] = 1
 
     def first_fit():
         [result] = run(patients, "axcpt", **settings).output_dir.glob("fits/*/result.pt")
