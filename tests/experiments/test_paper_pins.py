@@ -132,7 +132,9 @@ def test_axcpts_architecture_and_training(patients, tmp_path):
         64,
         1,
     )
-    assert [type(layer).__name__ for layer in trial.blocks[0]] == ["Conv3d", "BatchNorm3d", "MaxPool3d", "ReLU"]
+    convolution, *others = trial.blocks[0]
+    assert (convolution.kernel_size, convolution.stride, convolution.padding) == ((3, 3, 3), (1, 1, 1), (1, 1, 1))
+    assert [type(layer).__name__ for layer in others] == ["BatchNorm3d", "MaxPool3d", "ReLU"]
     assert [layer.out_features for layer in network.ensemble.layers[::2]] == [512, 64, 8, 2]
     assert (type(optimizer), optimizer.defaults["lr"], optimizer.defaults["momentum"]) == (torch.optim.SGD, 0.01, 0.95)
     assert (schedule.step_size, schedule.gamma, part("repeats"), part("folds"), part("motion_threshold")) == (
