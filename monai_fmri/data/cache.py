@@ -94,7 +94,7 @@ class PreparedRun:
 
 def cache_entry(run: Run, grid: Geometry, strategy: Strategy, folder: Path) -> PreparedRun:
     files = list(dict.fromkeys(path for header in run.headers for path in header.files))
-    images = [*files, *(path.with_suffix(".img") for path in files if path.suffix == ".hdr")]
+    images = dict.fromkeys([*files, *(path for header in run.headers for path in header.sources)])
     # nilearn's strategies also read the sidecar of the confounds.
     confounds = (run.entry.confounds, run.entry.confounds and run.entry.confounds.with_suffix(".json"))
     masks = (run.entry.brain_mask, *(one.entry.brain_mask for one in run.maps))

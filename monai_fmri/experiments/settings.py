@@ -106,7 +106,7 @@ TOPICS: dict[str, dict[str, tuple[Kind, str]]] = {
         "patience": (
             optional(COUNT),
             "Stop after so many epochs without a lower validation loss. `band`: 8, but with `abandon` fewer past "
-            "1,000 events, down to 3",
+            "800 events, down to 3",
         ),
         "batch_size": (COUNT, "Samples in a step, over all processes"),
         "micro_batch": (optional(COUNT), "The most samples held at once; else all of a step"),

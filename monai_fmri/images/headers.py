@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -25,12 +25,17 @@ class Header:
     """`files` is one file, a volume's 3D frames in order, or two hemispheres. `absent` frames have no values."""
 
     files: tuple[Path, ...]
-    grid: Geometry
+    grid: Geometry = field(compare=False)  # It follows from the files.
     n_frames: int
     repetition_time: float | None = None
     space: str = "unknown"
     simulated: bool = False
     absent: tuple[int, ...] = ()
+
+    @property
+    def sources(self) -> list[Path]:
+        """With the voxels of an Analyze pair."""
+        return [*self.files, *(path.with_suffix(".img") for path in self.files if path.suffix == ".hdr")]
 
 
 def numeric_order(paths: Sequence[Path]) -> list[Path]:

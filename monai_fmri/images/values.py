@@ -47,13 +47,13 @@ def read_all(header: Header) -> np.ndarray:
 
 
 @lru_cache(maxsize=2)
-def _remembered(header: Header, stamp: int) -> np.ndarray:
+def _remembered(header: Header, stamps: tuple[int, ...]) -> np.ndarray:
     return read_all(header)
 
 
 def read_map(header: Header, frame: int) -> np.ndarray:
     """One file may hold every subject's maps, so the last few that were read are kept until `forget_maps`."""
-    return _remembered(header, header.files[0].stat().st_ctime_ns)[frame]
+    return _remembered(header, tuple(path.stat().st_ctime_ns for path in header.sources if path.exists()))[frame]
 
 
 forget_maps = _remembered.cache_clear

@@ -23,6 +23,7 @@ Item = Mapping[Hashable, JsonValue]
 MaskSource = str | Path | NdarrayOrTensor
 # The key of the metadata that tell grayordinates or parcels. It holds JSON, because a loader can collate text.
 POINTS = "points"
+HUGE_BYTES = 2**22
 
 
 def plain(image: NdarrayOrTensor) -> torch.Tensor:
@@ -30,6 +31,13 @@ def plain(image: NdarrayOrTensor) -> torch.Tensor:
     if isinstance(image, np.ndarray):
         return torch.from_numpy(np.require(image, image.dtype.newbyteorder("="), ["C", "W"]))
     return image.as_tensor() if isinstance(image, MetaTensor) else image
+
+
+def copied(values: torch.Tensor) -> torch.Tensor:
+    """NumPy asks the system for huge pages, which a whole run fills several times faster than PyTorch's small ones."""
+    if not values.is_cpu or values.nbytes < HUGE_BYTES:
+        return values.clone()
+    return torch.from_numpy(np.empty(values.nbytes, np.uint8)).view(values.dtype).view(values.shape).copy_(values)
 
 
 def like(values: torch.Tensor, image: NdarrayOrTensor) -> torch.Tensor:

@@ -6,7 +6,7 @@ from monai.transforms import Transform
 from monai.utils import ensure_tuple
 
 from monai_fmri.errors import InputError
-from monai_fmri.transforms.base import DictionaryTwin, like, plain, whole_number
+from monai_fmri.transforms.base import DictionaryTwin, copied, like, plain, whole_number
 
 
 class BlockFrames(Transform):
@@ -18,7 +18,7 @@ class BlockFrames(Transform):
     def __call__(self, image: NdarrayOrTensor) -> torch.Tensor:
         if max(self.frames, default=0) >= len(image):
             raise InputError(f"cannot block frame {max(self.frames)} of a series of {len(image)} frames.")
-        values = plain(image).clone()
+        values = copied(plain(image))
         values[self.frames] = 0
         return like(values, image)
 

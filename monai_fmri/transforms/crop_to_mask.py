@@ -7,7 +7,7 @@ from monai.transforms import Crop, InvertibleTransform
 
 from monai_fmri.errors import InputError
 from monai_fmri.images.grids import Box, bounding_box
-from monai_fmri.transforms.base import DictionaryTwin, Item, Mask, MaskSource, like, plain
+from monai_fmri.transforms.base import DictionaryTwin, Item, Mask, MaskSource, copied, like, plain
 
 
 class CropToMask(Crop):
@@ -27,7 +27,8 @@ class CropToMask(Crop):
     def __call__(self, image: NdarrayOrTensor, lazy: bool | None = None) -> torch.Tensor:  # type: ignore[override]
         if self.mask is None:
             raise InputError("CropToMask needs a `mask`, so that every image gets the same box.")
-        return super().__call__(like(plain(image), image), self.box(self.mask.on(image)), lazy=False).clone()
+        view = super().__call__(like(plain(image), image), self.box(self.mask.on(image)), lazy=False)
+        return like(copied(plain(view)), view)
 
 
 class CropToMaskd(DictionaryTwin, InvertibleTransform):

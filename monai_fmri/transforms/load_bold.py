@@ -56,7 +56,10 @@ class LoadMap(Transform):
 
     def __call__(self, path: Paths, frame: int | None = None) -> MetaTensor:
         header = _header(path, is_run=False)
-        return _as_image(read_map(header, map_number(header, frame, header.files[0]))[None].copy(), header)
+        number = map_number(header, frame, header.files[0])
+        # A small file can be written twice within one tick of the clock, and is quick to read again.
+        is_large = header.n_frames > 1 and header.n_frames * header.grid.size > 2**20
+        return _as_image((read_map(header, number) if is_large else read_all(header)[number])[None].copy(), header)
 
 
 class LoadMapd(MapTransform):

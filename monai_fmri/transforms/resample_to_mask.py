@@ -22,9 +22,8 @@ class ResampleToMask(Transform):
         if source is None or target is None:
             return like(values * torch.as_tensor(self.mask.on(image), device=values.device), image)
         frames = moved(values.detach().cpu().numpy(), source, target)
-        return on_points(
-            torch.from_numpy(np.multiply(frames, self.mask.values, order="C")).to(values.device), target, image
-        )
+        inside = self.mask.values.astype(np.float32, order="C")
+        return on_points(torch.from_numpy(np.multiply(frames, inside, order="C")).to(values.device), target, image)
 
 
 class ResampleToMaskd(DictionaryTwin):

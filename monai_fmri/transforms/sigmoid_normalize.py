@@ -5,7 +5,7 @@ from monai.config import KeysCollection, NdarrayOrTensor
 from monai.transforms import Transform
 
 from monai_fmri.errors import InputError
-from monai_fmri.transforms.base import DictionaryTwin, Mask, MaskSource, like, plain
+from monai_fmri.transforms.base import DictionaryTwin, Mask, MaskSource, copied, like, plain
 
 
 class SigmoidNormalize(Transform):
@@ -23,10 +23,10 @@ class SigmoidNormalize(Transform):
         self.beta, self.clip, self.low, self.high = beta, clip, low, high
 
     def __call__(self, image: NdarrayOrTensor) -> torch.Tensor:
-        values = plain(image).float().nan_to_num().clamp_(-self.clip, self.clip)
+        values = copied(plain(image)).float().nan_to_num_().clamp_(-self.clip, self.clip)
         values.sub_(math.log(self.beta)).sigmoid_().mul_(self.high - self.low).add_(self.low)
         if self.mask is not None:
-            values *= torch.as_tensor(self.mask.on(image), device=values.device)
+            values *= torch.as_tensor(self.mask.on(image), dtype=values.dtype, device=values.device)
         return like(values, image)
 
 

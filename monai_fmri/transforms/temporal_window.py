@@ -4,7 +4,7 @@ from monai.data import MetaTensor
 from monai.transforms import MapTransform, Randomizable, Transform
 
 from monai_fmri.errors import InputError
-from monai_fmri.transforms.base import DictionaryTwin, Item, like, plain, whole_number
+from monai_fmri.transforms.base import DictionaryTwin, Item, copied, like, plain, whole_number
 
 
 class TemporalWindow(Transform):
@@ -23,7 +23,7 @@ class TemporalWindow(Transform):
         stop = self.start + self.span
         if stop > len(image):
             raise InputError(f"the window needs {stop} frames, but the series has {len(image)}. See LoopFrames.")
-        window = like(plain(image)[self.start : stop : self.stride].clone(), image)
+        window = like(copied(plain(image)[self.start : stop : self.stride]), image)
         if isinstance(window, MetaTensor) and "repetition_time" in window.meta:
             window.meta["repetition_time"] *= self.stride
         return window

@@ -5,13 +5,16 @@ import multiprocessing
 import os
 import signal
 import subprocess
+import sys
+import threading
 import time
 from contextlib import suppress
 
 import numpy as np
 import pytest
+import torch
 
-from monai_fmri.cores import given_cores
+from monai_fmri.cores import each_of, given_cores, in_processes, using_threads
 from monai_fmri.process_group import Launch
 from tests.studies import bundle_command, call, chances, write_patients
 
@@ -98,3 +101,19 @@ def test_threads_follow_the_cores_that_were_given(threads, variables, expected, 
     monkeypatch.setattr("torch.get_num_threads", lambda: threads)
     monkeypatch.setattr(os, "environ", variables)
     assert given_cores() == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux" or torch.cuda.is_available(), reason="fits are not forked here")
+def test_the_last_fit_gets_the_cores_of_those_that_are_done(tmp_path):
+    def work(number):
+        meeting = threading.Barrier(2, timeout=0.2)
+        for _ in range(100 * number):  # Two threads meet only once the other process has ended.
+            with suppress(threading.BrokenBarrierError):
+                each_of(lambda _: meeting.wait(), range(2))
+                (tmp_path / "met").touch()
+                return
+            meeting.reset()
+
+    with using_threads(2):
+        in_processes(work, 2, 2)
+    assert (tmp_path / "met").exists()

@@ -1,3 +1,4 @@
+import nibabel as nib
 import numpy as np
 import pytest
 import torch
@@ -7,6 +8,7 @@ from nilearn import signal
 
 from monai_fmri import transforms as t
 from monai_fmri.errors import InputError
+from monai_fmri.images.values import read_all
 from tests.studies import AFFINE, images, load_image, save_image
 
 COUNTING = np.arange(6.0).reshape(6, 1, 1, 1)
@@ -91,3 +93,24 @@ def test_loading_puts_time_first_and_reads_the_repetition_time(clean_study, tmp_
     assert t.LoadBoldd("image")({"image": path, "repetition_time": 3})["image"].meta["repetition_time"] == 3
     with pytest.raises(InputError, match="no repetition time"):
         t.LoadBold()(save_image(tmp_path / "bare.nii", data, unit="unknown"))
+
+
+def test_maps_of_one_large_file_are_read_once_and_never_stale(tmp_path, monkeypatch):
+    maps, path, reads = np.random.default_rng(0).random((50, 50, 50, 9), np.float32), tmp_path / "maps.nii", []
+    monkeypatch.setattr("monai_fmri.images.values.read_all", lambda header: reads.append(1) or read_all(header))
+    for scale in (1, 2):
+        nib.Nifti1Image(scale * maps, np.diag([2, 2, 2, 1])).to_filename(path)
+        for frame in (3, 8, 3):
+            loaded = t.LoadMap()(path, frame)
+            np.testing.assert_array_equal(loaded[0], scale * maps[..., frame])
+            loaded.zero_()
+    assert len(reads) == 2
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int16])
+def test_a_large_window_is_a_copy_of_the_same_kind(dtype):
+    run = torch.randint(100, (40, 50, 50, 50)).to(dtype)
+    window = t.TemporalWindow(20, stride=2)(run)
+    assert window.dtype == dtype and torch.equal(window, run[::2])
+    window.zero_()
+    assert run[0].any()
