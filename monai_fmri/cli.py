@@ -99,7 +99,7 @@ def run(words: list[str]) -> None:
         defaults = {name: value for file in files for name, value in read_json(file).items()}
         print(f"{RUN_HELP}\n\nSettings of {bundle} {' '.join(configs)}\n{_settings_help(defaults)}")
         return
-    gc.disable()  # As in `check_settings`, and collections are a fifth of the import itself.
+    gc.disable()  # Collections would walk all that PyTorch and MONAI import, both now and later.
     from monai_fmri import api
 
     gc.freeze()

@@ -59,8 +59,7 @@ class Hardware:
         return self if min(margins, default=LEAST_MARGIN) >= LEAST_MARGIN else replace(self, bfloat16=False)
 
     def seed(self, number: int) -> None:
-        """`torch.manual_seed` records the call stack for each kind of device that is absent, at a millisecond a
-        call."""
+        """`torch.manual_seed` takes a millisecond to record the call stack for devices that are absent."""
         torch.default_generator.manual_seed(number)
         if self.is_gpu:
             torch.cuda.manual_seed(number)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from monai_fmri.cores import side_by_side
+from monai_fmri.cores import each_of
 from monai_fmri.estimators.calibration import calibrate, log_losses
 from monai_fmri.estimators.class_statistics import ClassStatistics
 from monai_fmri.estimators.covariance import Covariance
@@ -113,11 +113,9 @@ def tuned(
         weights, offsets = models[fold].weights(course, thresholds)
         return scorer(np.flatnonzero(folds == fold), weights, course) - offsets
 
-    with side_by_side(without, every_fold) as made:
-        models, each = zip(*made, strict=True)
+    models, each = zip(*each_of(without, every_fold), strict=True)
     products, found = torch.stack(each), []
-    with side_by_side(held_out_scores, every_fold) as parts:
-        all_scores = torch.cat(list(parts))[folds.argsort(kind="stable").argsort()]
+    all_scores = torch.cat(each_of(held_out_scores, every_fold))[folds.argsort(kind="stable").argsort()]
     for threshold, scores in zip(thresholds, all_scores.chunk(len(thresholds), dim=1), strict=True):
         scale, bias = calibrate(scores, labels)
         logits = scale * scores + bias

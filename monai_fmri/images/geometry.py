@@ -27,8 +27,7 @@ def conflict_between(source: Geometry, target: Geometry) -> str | None:
 
 
 def moved(values: np.ndarray, source: Geometry, target: Geometry, where: object = "the image") -> np.ndarray:
-    """One frame or several on the points of `target`, zero where `source` has none: resampled, or matched by vertex or
-    name."""
+    """Frames on the points of `target`, zero where `source` has none: resampled, or matched by vertex or name."""
     if conflict := conflict_between(source, target):
         raise InputError(f"{where}: {conflict}.")
     if isinstance(source, Grid) and isinstance(target, Grid):
