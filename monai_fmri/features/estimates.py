@@ -1,6 +1,5 @@
 """Each event's GLM estimate: solved once for the linear models, and written out as maps for other tools."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -54,14 +53,9 @@ def needs_shrinking(samples: Samples[WindowTiming], store: Store) -> bool:
     return bool(np.median(inflations) > MOST_INFLATION)
 
 
-def glm_estimates(
-    samples: Samples[WindowTiming], store: Store, is_shrunk: bool
-) -> Iterator[tuple[list[Sample], torch.Tensor]]:
-    """Each run's cases and their `(cases, voxels)` responses, in the scans' unit at the plateau of a long block."""
-    for run, positions in by_run(samples.items).items():
-        cases, (onsets, regressors) = [samples.items[at] for at in positions], _cleaned_design(samples, store, run)
-        members = design.events_of_cases(samples.timing, onsets, [one.event for one in cases])
-        weights = (
-            members @ design.least_squares_all(regressors, design.RIDGE * is_shrunk) / members.sum(axis=1)[:, None]
-        )
-        yield cases, store.weighted_sums(run, torch.from_numpy(weights).float())
+def glm_estimates(samples: Samples[WindowTiming], store: Store, cases: list[Sample], is_shrunk: bool) -> torch.Tensor:
+    """`(cases, voxels)` for the cases of one run, in the scans' unit at the plateau of a long block."""
+    onsets, regressors = _cleaned_design(samples, store, cases[0].run)
+    members = design.events_of_cases(samples.timing, onsets, [one.event for one in cases])
+    weights = members @ design.least_squares_all(regressors, design.RIDGE * is_shrunk) / members.sum(axis=1)[:, None]
+    return store.weighted_sums(cases[0].run, torch.from_numpy(weights).float())
