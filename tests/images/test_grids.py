@@ -1,12 +1,12 @@
 import nibabel as nib
 import numpy as np
 import pytest
-from monai_fmri.images.resampling import resample
 from nilearn.image import resample_img
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from monai_fmri.images.grids import Grid
+from monai_fmri.images.resampling import resample
 from tests.studies import AFFINE
 
 
